@@ -6,11 +6,12 @@ import sys
 import numpy as np
 import pytest
 from paths import ROOT
-from release import RELEASES, STORED_ARRAYS, STORED_MODULES, invoke
+from release import RELEASES, STORED_ARRAYS, STORED_JOBS, STORED_MODULES, invoke
 
 import hlotool
 
-each_release = pytest.mark.parametrize("release", sorted(each.name for each in RELEASES.iterdir() if each.is_dir()))
+NAMES = sorted(each.parent.name for each in RELEASES.glob("*/promises.txt"))
+each_release = pytest.mark.parametrize("release", NAMES)
 
 
 @each_release
@@ -58,3 +59,11 @@ def test_stored_arrays_go_in_and_come_out_unchanged(release, file, replicas, tmp
         for path in (RELEASES / release / file, tmp_path / "again.npz")
     )
     assert again == stored
+
+
+@pytest.mark.parametrize(
+    ("release", "file"), [(name, file) for name in NAMES for file in STORED_JOBS if (RELEASES / name / file).exists()]
+)
+def test_a_stored_job_gives_the_stored_results(release, file):
+    done = invoke(STORED_JOBS[file][1].replace("{}", release), RELEASES)
+    assert done.exit_code == 0, done.output

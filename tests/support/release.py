@@ -1,17 +1,21 @@
 """What a release promises, as lines of text. A later version may add lines, and must not lose any.
 
-To pin a release, run this file with that release on the path: it writes testdata/releases/NAME.
+To pin a release, run this file with that release on the path: it writes testdata/releases/NAME. Of members and
+parameters, only those that the release's manual names are pinned.
 
 python tests/support/release.py NAME
 """
 
 import inspect
 import json
+import re
 import shlex
 import sys
 from contextlib import chdir
+from pathlib import Path
 
 import click
+import numpy as np
 from click.testing import CliRunner
 from paths import TESTDATA
 
@@ -20,6 +24,7 @@ from hlotool.cli import main
 from hlotool.passes.verify.catalog import catalog
 
 RELEASES = TESTDATA / "releases"
+STAGES = RELEASES / "stages"
 # Run in testdata/. Each pins its exit status, and the keys of its JSON.
 COMMAND_LINES = """
 parse broken/typo.hlo
@@ -51,6 +56,18 @@ run debug/drain.hlo --find-nan=inf --input 'f32[3] {9, 8, 7}' --format json
 run debug/drain.hlo --against numba --input 'f32[3] {9, 8, 7}' --format json
 run releases/halves.hlo --against releases/thirds.hlo --format json
 run releases/halves.hlo --against debug/drain.hlo
+run releases/halves.hlo --against f64 --format json
+run debug/drain.hlo --find-nan=result --input 'f32[3] {9, 2.5, 7}' --format json
+run devices/uneven_loop.hlo --replicas 4 --dry --format json
+run devices/rank0.hlo devices/rank1.hlo --dry
+run releases/regions.hlo --fill ones --format json
+stats releases/program.hlo --gpu a100 --format json
+list releases/stages --format json
+diff releases/halves.hlo releases/halves.hlo
+diff releases/halves.hlo releases/thirds.hlo --format json
+diff releases/halves.hlo missing.hlo
+diff fusion/softmax.hlo fusion/softmax.classic.golden --format json
+bisect releases/stages --format json
 """
 # The options that make `parse` write each stored form of releases/program.hlo.
 STORED_MODULES = {
@@ -67,6 +84,26 @@ STORED_ARRAYS = {
     "narrow_on_2.npz": "narrow.hlo --fill device-id --replicas 2",
     "halves.npy": "halves.hlo --fill iota",
     "program.npz": "program.hlo --fill iota --replicas 2",
+}
+# Files that stand for a module with manual regions, and for what `extract` and `hlotool.jax.save` write: for each, the
+# command that wrote it and the command that must go on passing. `{}` is the release's folder.
+STORED_JOBS = {
+    **{
+        f"regions.{suffix}": (
+            f"parse regions.hlo --to {form} -o {{}}/regions.{suffix}",
+            f"run {{}}/regions.{suffix} --fill iota --expect {{}}/regions.npz --rtol 0",
+        )
+        for suffix, form in (("hlo.pb", "proto"), ("stablehlo.mlir", "stablehlo"))
+    },
+    "regions.npz": (
+        "run regions.hlo --fill iota -o {}/regions.npz",
+        "run regions.hlo --fill iota --expect {}/regions.npz --rtol 0",
+    ),
+    "cut.hlo": (
+        "extract program.hlo rows --height 0 --fill ones --with-inputs -o {}/cut.hlo",
+        "run {}/cut.hlo --input {}/cut.npz --replicas 2 --expect 'f32[2] {-4, -4}'",
+    ),
+    "saved": (None, "run {}/saved/module.hlo --input {}/saved/inputs.npz --expect {}/saved/expected.npz"),
 }
 
 
@@ -114,8 +151,35 @@ def _python_api():
     (diagnostic,) = hlotool.verify(hlotool.parse("x = f32[2] parameter(0)\ny = f32[3] negate(x)"))
     reached = {"module": module, "computation": module.entry, "instruction": root, "shape": root.shape}
     reached |= {"report": report, "cost": report.before, "decision": report.unfused[0]}
-    for name, value in (reached | {"diagnostic": diagnostic, "span": diagnostic.span}).items():
+    for name, value in (reached | {"diagnostic": diagnostic, "span": diagnostic.span} | _reports()).items():
         yield from _members(name, value)
+    for name in hlotool.jax.__all__:
+        yield from _signature(f"jax.{name}", getattr(hlotool.jax, name))
+    yield from _members("jitted", hlotool.jax.jit(abs))
+
+
+def _reports():
+    program, halves, thirds = (hlotool.load(RELEASES / f"{name}.hlo") for name in ("program", "halves", "thirds"))
+    drain, levels = hlotool.load(TESTDATA / "debug/drain.hlo"), [[9, 2.5, 7]]
+    stats, listing, comparison = hlotool.stats(program), hlotool.list_dump(STAGES), hlotool.compare(halves, thirds)
+    return {
+        "stats": stats,
+        "summary": stats.summary,
+        "totals": stats.totals,
+        "peak": stats.peak,
+        "listing": listing,
+        "stage": listing.stages[0],
+        "page": hlotool.view(halves),
+        "difference": hlotool.diff(halves, thirds),
+        "comparison": comparison,
+        "divergence": comparison.divergence,
+        "finding": hlotool.find_nan(drain, levels),
+        "inspection": hlotool.inspect_run(drain, levels),
+        "reproducer": hlotool.reproduce(drain, "roots", levels),
+        "bisection": hlotool.bisect(STAGES),
+        "dry": hlotool.dry_run(program),
+        "profile": hlotool.compile(halves).profile(*hlotool.make_arguments(halves)),
+    }
 
 
 def _options():
@@ -136,7 +200,7 @@ def _keys(value, path=""):
         for item in value:
             yield from _keys(item, f"{path}[]")
     # The keys of these are data: opcodes, the phases of a compile, and a refusal's own figures.
-    elif isinstance(value, dict) and not path.endswith((".opcodes", ".compile", ".figures")):
+    elif isinstance(value, dict) and not path.endswith((".opcodes", ".compile", ".figures", "total_bytes")):
         for key, item in value.items():
             yield f"{path}.{key}"
             yield from _keys(item, f"{path}.{key}")
@@ -155,14 +219,27 @@ def promises():
     return {*_python_api(), *_options(), *_commands(), *rules}
 
 
+def _is_documented(promise, manual_words):
+    """Whether the manual names the member and the parameter that a promise is about, where it is about one."""
+    member = re.match(r"(?!hlotool\.|jax\.)\w+\.(\w+)", promise)
+    parameter = re.match(r"[\w.]+ (?:takes|defaults) (\w+) (?:at|by|to) ", promise)
+    return all(found[1] in manual_words for found in (member, parameter) if found)
+
+
 def pin(name):
-    folder = RELEASES / name
+    folder, checkout = RELEASES / name, Path(hlotool.__file__).parents[1]
     folder.mkdir(exist_ok=True)
-    (folder / "promises.txt").write_text("".join(f"{line}\n" for line in sorted(promises())))
+    manual = "".join(page.read_text() for page in [checkout / "README.md", *checkout.glob("docs/*.md")])
+    words = set(re.findall(r"\w+", " ".join(re.findall(r"```.*?```|`[^`\n]*`", manual, re.S))))
+    kept = sorted(each for each in promises() if _is_documented(each, words))
+    (folder / "promises.txt").write_text("".join(f"{line}\n" for line in kept))
     lines = [f"parse program.hlo {options} -o {name}/{file}" for file, options in STORED_MODULES.items()]
-    for line in lines + [f"run {options} -o {name}/{file}" for file, options in STORED_ARRAYS.items()]:
+    lines += [f"run {options} -o {name}/{file}" for file, options in STORED_ARRAYS.items()]
+    for line in lines + [writer.replace("{}", name) for writer, _ in STORED_JOBS.values() if writer]:
         done = invoke(line, RELEASES)
         assert done.exit_code == 0, done.output
+    state = {"w": np.float32([1, 2]), "b": np.float32([5, 7])}
+    hlotool.jax.save(folder / "saved", lambda state, x: {"y": state["w"] * x - state["b"]}, state, np.float32([3, 4]))
 
 
 if __name__ == "__main__":
