@@ -8,7 +8,7 @@ DEMO := testdata/examples/data_parallel.hlo
 PRODUCT := $(VENV)/.installed
 DEV := $(VENV)/.installed-dev
 
-.PHONY: demo install test lint format bench gpu-check bytecode clean
+.PHONY: demo install test lint format bench newest-jax arm-check gpu-check bytecode clean
 
 demo: $(PRODUCT) bytecode
 	@mkdir -p build
@@ -33,6 +33,22 @@ format: $(DEV)
 
 bench: install
 	$(BIN)/python benchmarks/speed.py
+
+# The tests that depend on JAX's version, on the newest. Give it a VENV of its own, and a PYTHON of 3.12 or later.
+newest-jax: $(PRODUCT)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --upgrade jax flatbuffers pytest pytest-xdist
+	$(BIN)/python -m pytest -q -rs -n auto --maxprocesses 8 tests/jax tests/project/test_keeping_up.py \
+		tests/project/test_tutorial.py tests/project/test_readme.py tests/project/test_python_docs.py
+
+# The op tests on an emulated ARM. It needs micromamba, and Debian's qemu-user-static and libc6-arm64-cross.
+ARM := build/arm
+arm-check: $(PRODUCT)
+	[ -d $(ARM)/python ] || micromamba create --quiet --yes --platform linux-aarch64 --prefix $(abspath $(ARM))/python \
+		-c conda-forge python=3.12
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --upgrade --target $(ARM)/site --only-binary :all: \
+		--platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 --python-version 3.12 . pytest
+	PYTHONPATH=$(ARM)/site qemu-aarch64-static -L /usr/aarch64-linux-gnu $(ARM)/python/bin/python3.12 \
+		-m pytest -q -p no:cacheprovider tests/interp/test_ops.py
 
 # A GPU machine may have no network, so this installs nothing and uses the Python that is there.
 GPU_PYTHON ?= python3

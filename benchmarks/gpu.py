@@ -18,6 +18,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))
+# Finding the user's own cache takes platformdirs, which a GPU machine may lack.
+os.environ.setdefault("HLOTOOL_CACHE_DIR", str(ROOT / "build" / "gpu-cache"))
 
 import gpu_speed  # noqa: E402
 

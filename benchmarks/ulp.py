@@ -30,8 +30,10 @@ def erf(x):
 EXACT = {
     "exponential": np.exp,
     "exponential-minus-one": np.expm1,
+    "exp2": np.exp2,
     "log": np.log,
     "log-plus-one": np.log1p,
+    "log2": np.log2,
     "logistic": lambda x: 1 / (1 + np.exp(-x)),
     "tanh": np.tanh,
     "erf": erf,

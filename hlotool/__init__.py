@@ -14,7 +14,8 @@ from hlotool.version import VERSION
 __version__ = VERSION
 
 if TYPE_CHECKING:
-    from hlotool.formats.load import load, parse
+    from hlotool.formats.dump import Dump, load
+    from hlotool.formats.files import parse
     from hlotool.formats.mlir.reader import from_mlir
     from hlotool.formats.proto.files import from_proto
     from hlotool.interp.cuda.export import to_ptx
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
     from hlotool.interp.devices.mpi import over_mpi
     from hlotool.interp.reference.custom_calls.registry import register_custom_call
     from hlotool.interp.reference.custom_calls.stubs import stub_unknown
-    from hlotool.interp.reference.support import fill_elided
+    from hlotool.interp.reference.placeholders import fill_elided
     from hlotool.interp.runtime.executable import Executable, compile
     from hlotool.interp.runtime.inputs import make_arguments
     from hlotool.interp.runtime.symbolic import refine
@@ -69,17 +70,18 @@ _HOMES = {
     "explain_fusion": "passes.fusion",
     "extract": "passes.transform.extract",
     "stub_unknown": "interp.reference.custom_calls.stubs",
-    "fill_elided": "interp.reference.support",
+    "fill_elided": "interp.reference.placeholders",
     "find_nan": "interp.debug.inspection",
     "from_mlir": "formats.mlir.reader",
     "from_proto": "formats.proto.files",
     "fuse": "passes.fusion",
     "inspect_run": "interp.debug.inspection",
     "list_dump": "passes.listing",
-    "load": "formats.load",
+    "Dump": "formats.dump",
+    "load": "formats.dump",
     "make_arguments": "interp.runtime.inputs",
     "over_mpi": "interp.devices.mpi",
-    "parse": "formats.load",
+    "parse": "formats.files",
     "refine": "interp.runtime.symbolic",
     "register_custom_call": "interp.reference.custom_calls.registry",
     "reproduce": "interp.debug.reproducer",
@@ -100,6 +102,7 @@ __all__ = [
     "Builder",
     "Computation",
     "Diagnostic",
+    "Dump",
     "Executable",
     "HloError",
     "InputError",

@@ -3,7 +3,7 @@
 from hlotool.formats.placeholder import require_body
 from hlotool.ir.errors import Diagnostic
 from hlotool.ir.graph import Module
-from hlotool.passes.upgrade import upgrade
+from hlotool.passes.upgrade import upgrade_with_notes
 
 
 def to_proto(module: Module, *, text: bool = False) -> bytes:
@@ -11,7 +11,7 @@ def to_proto(module: Module, *, text: bool = False) -> bytes:
     from hlotool.formats.proto.files import write_proto
 
     require_body(module)
-    return write_proto(upgrade(module), text)
+    return write_proto(upgrade_with_notes(module, keep_sparse=True)[0], text)
 
 
 def to_mlir(module: Module, dialect: str = "stablehlo") -> str:
@@ -26,4 +26,4 @@ def to_mlir_with_notes(module: Module, dialect: str) -> tuple[str, list[Diagnost
     from hlotool.formats.mlir.writer import write_mlir
 
     require_body(module)
-    return write_mlir(upgrade(module), dialect)
+    return write_mlir(upgrade_with_notes(module, keep_sparse=True)[0], dialect)

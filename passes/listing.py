@@ -1,24 +1,22 @@
 """`hlotool.list_dump`: the modules of a dump folder, by stage, or those of a file."""
 
 import os
-from itertools import islice
 from typing import Any, NamedTuple
 
-from hlotool.formats.load import load_each, module_files
-from hlotool.formats.stages import DumpName, by_stage
+from hlotool.formats.dump import Dump, Stage
+from hlotool.formats.stages import DumpName
 from hlotool.ir.errors import HloError, InputError
-from hlotool.ir.graph import Module
 from hlotool.passes.stats import Summary, stats
 
 
-class Stage(NamedTuple):
-    """One module at one point of its compilation. There is no summary if its file cannot be read."""
+class Row(NamedTuple):
+    """A stage with its headline figures. It has none if its file cannot be read."""
 
     name: DumpName
     files: list[str]  # the same stage in several formats, or all snapshots; the first one is read
+    number: int  # by which `load` picks it
     summary: Summary | None
-    error: str | None = None
-    number: int = 0  # by which `load` picks it
+    error: str | None = None  # why the figures, or some of them, are missing, unless `verify` shows it
 
     def to_json(self) -> dict[str, Any]:
         figures = self.summary._asdict() if self.summary else dict.fromkeys(Summary._fields)
@@ -27,7 +25,7 @@ class Stage(NamedTuple):
 
 
 class Listing(NamedTuple):
-    stages: list[Stage]
+    stages: list[Row]
 
     def to_json(self) -> dict[str, Any]:
         return {"modules": [stage.to_json() for stage in self.stages]}
@@ -38,37 +36,26 @@ def list_dump(folder: str | os.PathLike[str]) -> Listing:
 
     Of a file, such as a log, the modules in their order.
     """
-    folder = os.fspath(folder)
-    if folder == "-" or os.path.isfile(folder):
-        outcomes = list(load_each(folder))
-        if len(outcomes) == 1 and isinstance(outcomes[0], HloError):
-            raise outcomes[0]
-        named = [(DumpName(each.name if isinstance(each, Module) else "?", ""), each) for each in outcomes]
-        return Listing(_numbered([_stage(name, [folder], each) for name, each in named]))
-    if not (paths := module_files(folder)):
-        problem = f"{folder} holds no modules" if os.path.isdir(folder) else f"there is no folder {folder}"
-        raise InputError(f"{problem}; XLA writes them under XLA_FLAGS=--xla_dump_to=DIR")
-    rows = []
-    for name, files in by_stage(paths):
-        rows += [_stage(name, files, each) for each in islice(load_each(files[0]), 1 if name.stage else None)]
-    return Listing(_largest_first(_numbered(rows)))
+    dump = Dump(folder)
+    if dump.path != "-" and not os.path.exists(dump.path):
+        raise InputError(f"there is no folder {dump.path}; XLA writes them under XLA_FLAGS=--xla_dump_to=DIR")
+    if not dump.is_folder and len(dump.stages) == 1:
+        dump.stages[0].module()  # a file with nothing to list is an error
+    rows = list(map(_row, dump.stages))
+    return Listing(_largest_first(rows) if dump.is_folder else rows)
 
 
-def _stage(name: DumpName, files: list[str], outcome: Module | HloError) -> Stage:
+def _row(stage: Stage) -> Row:
     try:
-        if isinstance(outcome, HloError):
-            raise outcome
-        return Stage(name, files, stats(outcome).summary)
+        report = stats(stage.module())
+        problem = report.why_unmeasured and f"cannot measure {stage.path}: {report.why_unmeasured}"
+        return Row(stage.name, stage.files, stage.number, report.summary, problem)
     except HloError as error:  # one damaged module must not hide the others
-        problem = error.diagnostics[0].message.removeprefix(f"{files[0]}: ")
-        return Stage(name, files, None, f"cannot list {files[0]}: {problem}")
+        problem = error.diagnostics[0].message.removeprefix(f"{stage.path}: ")
+        return Row(stage.name, stage.files, stage.number, None, f"cannot list {stage.path}: {problem}")
 
 
-def _numbered(rows: list[Stage]) -> list[Stage]:
-    return [row._replace(number=number) for number, row in enumerate(rows)]
-
-
-def _largest_first(rows: list[Stage]) -> list[Stage]:
+def _largest_first(rows: list[Row]) -> list[Row]:
     """A module's stages stay together."""
     sizes: dict[str, int] = {}
     for row in rows:

@@ -18,7 +18,7 @@ COMMANDS = {
     "verify": "hlotool.cli.verify",
     "fuse": "hlotool.cli.fuse",
     "run": "hlotool.cli.run",
-    "list": "hlotool.cli.list",
+    "list": "hlotool.cli.listing",
     "stats": "hlotool.cli.stats",
     "view": "hlotool.cli.view",
     "diff": "hlotool.cli.diff",
@@ -62,7 +62,7 @@ class _Commands(click.Group):
     """Finds subcommands in `COMMANDS`, and turns whatever they raise into a message and an exit status."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
+        return [*COMMANDS]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:

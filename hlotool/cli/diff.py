@@ -1,18 +1,15 @@
 """`hlotool diff`."""
 
-import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
-from itertools import islice
 
 import click
 
 from hlotool.cli.options import PATH, format_option
 from hlotool.cli.output import printable, say, write_json, write_result
 from hlotool.cli.tables import in_thousands, table
-from hlotool.formats.dumps import load_dump
-from hlotool.formats.load import load_each
+from hlotool.formats.dump import Dump
 from hlotool.ir.background import in_background
 from hlotool.ir.collector import collector_paused
 from hlotool.ir.errors import HloError, InputError
@@ -62,7 +59,7 @@ def command(
         raise click.UsageError("only one of A and B can be standard input")
     if len(choices) > 2:
         raise click.UsageError("--module can be given once for both, or once for each of A and B")
-    load = _load if len(choices) == 2 else _load_alone
+    load = partial(_load, is_for_both=len(choices) == 1)
     first_choice, second_choice = (choices[0], choices[-1]) if choices else (None, None)
     # Measuring the two takes longer than matching them.
     before = load(first, first_choice)
@@ -89,18 +86,13 @@ def _measuring(module: Module) -> AbstractContextManager[Callable[[], Costs | No
     return in_background(partial(costs_of, module), is_worth_it=size >= _LARGE_MODULE)
 
 
-def _load_alone(path: str, choice: str | None) -> Module:
-    """The choice counts only where there is one to make."""
-    if choice is None or path == "-" or os.path.isdir(path) or len(list(islice(load_each(path), 2))) > 1:
-        return _load(path, choice)
-    return _load(path, None)
-
-
-def _load(path: str, choice: str | None) -> Module:
-    """A file that cannot be read must not pass for one that differs, which has status 1."""
+def _load(path: str, choice: str | None, is_for_both: bool) -> Module:
+    """A choice that is given once for both sides counts only where there is one to make."""
     try:
-        return load_dump(path, choice).module
-    except HloError as error:
+        dump = Dump(path)
+        has_choice = not is_for_both or dump.is_folder or len(dump.stages) > 1
+        return dump.stage(choice if has_choice else None).contents().module
+    except HloError as error:  # a file that cannot be read must not pass for one that differs, which has status 1
         raise InputError(error.diagnostics) if error.status == HloError.status else error from None
 
 

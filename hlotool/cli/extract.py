@@ -5,11 +5,10 @@ from typing import Any
 
 import click
 
-from hlotool.cli.destinations import check_destination
 from hlotool.cli.options import PATH, file_argument, optional_value, output_option
 from hlotool.cli.output import say, write_result
 from hlotool.cli.running.options import Options, input_options
-from hlotool.formats.dumps import load_dump
+from hlotool.formats.dump import Dump
 from hlotool.passes.transform.extract import extract
 from hlotool.passes.upgrade import readable_today
 
@@ -52,11 +51,11 @@ def command(
     hlotool run fault.hlo --input fault.npz --find-nan
     """
     options, output = Options(**given), None if output == "-" else output
-    check_destination(output, options.file)
+    options.check_destinations(output)
     if with_inputs is None:
         if visit is not None or options != Options(options.file, choice=options.choice):
             raise click.UsageError("--visit, --input and the other options of a run need --with-inputs")
-        dump = load_dump(options.file, options.choice)
+        dump = Dump(options.file).stage(options.choice).contents()
         if dump.constants_from:
             say(f"using the large constants in {dump.constants_from}")
         module, _ = readable_today(dump.module)
@@ -66,7 +65,7 @@ def command(
     from hlotool.interp.debug.reproducer import reproduce
     from hlotool.interp.runtime import array_files
 
-    check_destination(path, options.file)
+    options.check_destinations(path)
     session = Session(options._replace(backend="numpy"))
     prepared = session.prepare()
     with session.watched("running", runs=2):

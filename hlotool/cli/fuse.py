@@ -2,9 +2,10 @@
 
 import click
 
+from hlotool.cli.destinations import check_destination
 from hlotool.cli.options import PATH, file_argument, module_option, output_option
 from hlotool.cli.output import printable, say, show_diagnostics, write_json, write_result
-from hlotool.formats.load import load
+from hlotool.formats.dump import load
 
 _EXAMPLES = """\b
 Examples:
@@ -80,6 +81,7 @@ def command(
     _check_drawing(graph, around, radius)
     if has_report and output == "-":
         raise click.UsageError("the report takes standard output, so -o must name a file")
+    check_destination(output, [file] if choice is not None else [])  # the other modules would be lost
     module = load(file, choice)
     show_diagnostics(unknown_warnings(module))
     report = explain_fusion(module, policy, gpu=gpu or "h100", passes=None if passes is None else passes.split(","))

@@ -2,9 +2,10 @@
 
 import click
 
+from hlotool.cli.destinations import check_destination
 from hlotool.cli.options import file_argument, module_option, output_option
 from hlotool.cli.output import show_diagnostics, write_result
-from hlotool.formats.load import load_all
+from hlotool.formats.dump import load_all
 from hlotool.formats.placeholder import require_body
 from hlotool.ir.errors import InputError
 from hlotool.ir.graph import Module
@@ -41,17 +42,18 @@ def command(
     """Read modules and write them again, without loss."""
     if target != "text" and style != "keep":
         raise click.UsageError(f"--style is for HLO text, not for --to {target}")
-    modules = [_prepare(each, upgrade or target != "text", strip_metadata) for each in load_all(file, choice)]
+    check_destination(output, [file] if choice is not None else [])  # the other modules would be lost
+    modules = [_prepare(each, upgrade, target != "text", strip_metadata) for each in load_all(file, choice)]
     write_result(_convert(modules, target, style), output)
 
 
-def _prepare(module: Module, upgrade: bool, strip_metadata: bool) -> Module:
+def _prepare(module: Module, upgrade: bool, is_export: bool, strip_metadata: bool) -> Module:
     require_body(module)
     show_diagnostics(unknown_warnings(module))
-    if upgrade:
+    if upgrade or is_export:
         from hlotool.passes.upgrade import upgrade_with_notes
 
-        module, dropped = upgrade_with_notes(module)
+        module, dropped = upgrade_with_notes(module, keep_sparse=not upgrade)
         show_diagnostics(dropped)
     if strip_metadata:
         from hlotool.passes import metadata

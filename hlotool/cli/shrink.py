@@ -11,12 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from hlotool.cli.destinations import check_destination
 from hlotool.cli.options import PATH, file_argument, optional_value
 from hlotool.cli.output import say, write_result
 from hlotool.cli.running.options import NAN_SEARCHES, Options, amount_option, choice_option, input_options
-from hlotool.formats.dumps import load_dump
-from hlotool.ir.errors import InputError
+from hlotool.formats.dump import Dump
 from hlotool.ir.graph import Module
 from hlotool.ir.wording import counted, in_units
 
@@ -56,12 +54,12 @@ def command(output: str, script: str | None, **given: Any) -> None:
         raise click.UsageError("-o needs a file for HLO text, which is written again at each step")
     if not options.against and (options.rtol, options.atol) != (None, None):
         raise click.UsageError("--rtol and --atol need --against")
-    check_destination(output, options.file)
+    options.check_destinations(output)
     from hlotool.interp.debug.shrinking import shrink
 
     module, arguments, infeed = _inputs(options)
-    if arguments is not None and any(_is_same_file(_beside(output), each) for each in options.inputs):
-        raise InputError(f"the smaller inputs would replace {_beside(output)}; choose another name for the output")
+    if arguments is not None:
+        options.check_destinations(_beside(output))
     progress = _Progress(output, saves_arguments=arguments is not None)
     with tempfile.TemporaryDirectory(prefix="hlotool-shrink-") as folder:
         smallest = shrink(
@@ -94,7 +92,7 @@ def _inputs(options: Options) -> tuple[Module, list[Any] | None, "list[list[Valu
         return prepared.placement.source, prepared.given_arguments, prepared.infeeds
     for path in options.plugins:
         load_plugin(path)
-    module, snapshot, _ = load_dump(options.file, options.choice)
+    module, snapshot, _ = Dump(options.file).stage(options.choice).contents()
     is_filled = click.get_current_context().get_parameter_source("fill") is not click.core.ParameterSource.DEFAULT
     arguments = recorded_arguments(snapshot, module) if snapshot and not is_filled else None
     return Session(options).filled(module), arguments, None
@@ -159,10 +157,6 @@ def _save(path: str, module: Module, arguments: "list[list[Value]] | None") -> N
 
 def _beside(path: str) -> str:
     return os.path.splitext(path)[0] + ".npz"
-
-
-def _is_same_file(first: str, second: str) -> bool:
-    return os.path.exists(first) and os.path.exists(second) and os.path.samefile(first, second)
 
 
 def _count(module: Module) -> int:

@@ -4,7 +4,7 @@ import click
 
 from hlotool.cli.options import file_argument, format_option, module_option
 from hlotool.cli.output import say, write_result
-from hlotool.formats.load import load
+from hlotool.formats.dump import load
 
 _EXAMPLES = """\b
 Examples:
@@ -31,7 +31,7 @@ def command(file: str, choice: str | None, top: int, gpu: str | None, form: str)
         write_result(as_json(report))
     else:
         write_result("\n".join(sections(report, top, with_time=gpu is not None)))
-    if report.past_a_limit:
-        say(f"{report.past_a_limit}, so the module's flops and memory are left out")
+    if report.why_unmeasured:
+        say(f"{report.why_unmeasured}, so the module's flops and memory are left out")
     elif report.summary.flops is None:
         say(f"the module has errors, so its flops and memory are left out; `hlotool verify {file}` shows them")

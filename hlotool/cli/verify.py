@@ -1,7 +1,6 @@
 """`hlotool verify`."""
 
 import gc
-import os
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -10,7 +9,8 @@ import click
 
 from hlotool.cli.options import PATH, module_option, partitions_option, replicas_option
 from hlotool.cli.output import printable, show_diagnostics, write_json, write_result
-from hlotool.formats.load import display_name, load_each, locate, module_files, picked
+from hlotool.formats.dump import Dump
+from hlotool.formats.files import display_name, load_each
 from hlotool.ir.errors import Diagnostic, HloError, InputError
 from hlotool.ir.graph import Module
 from hlotool.ir.wording import counted, suggestion
@@ -88,7 +88,7 @@ def _outcomes(
         if choice is not None:
             yield _chosen(path, choice, check)
             continue
-        files = module_files(path) if path != "-" and os.path.isdir(path) else [path]
+        files = Dump(path).files
         if not files:
             yield path, InputError(f"there are no HLO files in {path}")
         for file in files:
@@ -99,8 +99,8 @@ def _chosen(
     path: str, choice: str, check: Callable[[Module], list[Diagnostic]]
 ) -> tuple[str, list[Diagnostic] | HloError]:
     try:
-        file, within = locate(path, choice)
-        return display_name(file), _checked(picked(load_each(file), file, within or 0), check)
+        stage = Dump(path).stage(choice)
+        return display_name(stage.path), _checked(stage.read(), check)
     except InputError as error:
         return display_name(path), error
 

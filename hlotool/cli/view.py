@@ -28,7 +28,7 @@ def command(path: str, output: str, choice: str | None) -> None:
 
     if not output:
         raise click.UsageError("--output needs a file, but got an empty name")
-    check_destination(None if output == "-" else output, path)
+    check_destination(output, [path])
     # The thread that shows progress would keep a large file from being measured in two processes.
     with progress("measuring", wanted=os.path.isdir(path)):
         page = view(path, choice)

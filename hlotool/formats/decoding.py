@@ -6,25 +6,33 @@ import json
 from hlotool.ir import limits
 from hlotool.ir.errors import HloError, InputError, LimitError
 
-_GZIP_MAGIC = b"\x1f\x8b"
+PACKING_SUFFIXES = (".gz", ".xz")
+
+_GZIP_MAGIC, _XZ_MAGIC = b"\x1f\x8b", b"\xfd7zXZ\0"
 _CHUNK_BYTES = 1 << 24
 
 
 def unpacked(data: bytes, path: str) -> bytes:
-    """The data itself, unless it is compressed with gzip."""
-    if not data.startswith(_GZIP_MAGIC):
+    """The data itself, unless it is compressed with gzip or xz."""
+    if not data.startswith((_GZIP_MAGIC, _XZ_MAGIC)):
         return data
     import gzip
+    import lzma
     import zlib
 
+    library = gzip if data.startswith(_GZIP_MAGIC) else lzma
     try:
         # The first pass keeps nothing, so that a small file that inflates without end costs no memory.
-        with gzip.GzipFile(fileobj=io.BytesIO(data)) as file:
+        with library.open(io.BytesIO(data)) as file:
             while file.read(_CHUNK_BYTES):
                 check_size(file.tell(), path)
-        return gzip.decompress(data)
-    except (OSError, EOFError, zlib.error) as error:
+        return bytes(library.decompress(data))
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         raise InputError(f"cannot unpack {path}: {error}") from None
+
+
+def without_packing_suffix(path: str) -> str:
+    return path.rpartition(".")[0] if path.endswith(PACKING_SUFFIXES) else path
 
 
 def check_size(size: int, path: str) -> None:

@@ -18,7 +18,7 @@ _PASS_HEADER = r"(?m)^[ \t]*+// (?:-----//|\*\*\*) IR Dump [^\n]*+"
 _BETWEEN_MODULES = r"(?m)^[ \t]*+// (?:-----|\*\*\* IR Dump )"
 _INSTRUCTION = rf"(?m)^[ \t]*+(?:ROOT\s++)?%?{NAME} ++= [^\n=]*?\w\("
 _HEADER = r"(?<![\w/])HloModule[ \t]++[^\s,]"
-_LAST_BRACE = r'(?s).*\n[ \t]*+\}(?:, *+\w*thread\w*=\"[^"\n]*+")?[ \t\r]*+(?=\n|\Z)'
+_LAST_BRACE = r"(?s).*\n[ \t]*+\}(?:, *+(?:\w*thread\w*|backend_config)=[^\n]*+)?[ \t\r]*+(?=\n|\Z)"
 _OTHER_FILES = {
     r"BufferAssignment:|allocation \d+: |Total bytes used: |Memory usage report": "a buffer-assignment report",
     r"; ModuleID|source_filename = ": "LLVM IR",
@@ -150,3 +150,11 @@ def what_else(source: Source) -> str | None:
     return next(
         (f"{what}, not HLO" for mark, what in _OTHER_FILES.items() if re.compile(mark).match(text, start)), None
     )
+
+
+def lazy_tensor_graph(text: str, parts: list[Part]) -> Range | None:
+    """Where the first graph starts, in a log of PyTorch-XLA's that has only its own IR, as text or as a drawing."""
+    if parts != [Part(0, len(text))] or starts_as_hlo(text):
+        return None
+    found = re.search(r"(?m)^(?:## BEGIN_GRAPH\s++(?=digraph G \{)|(?=IR \{$))([^\n]*+)", text)
+    return found.span(1) if found else None

@@ -56,7 +56,7 @@ class Accuracy(Attrs):
 class Compare(Attrs):
     direction: Annotated[str, Syntax.CHOICE, Choices("EQ NE GE GT LE LT")]
     type: Annotated[str | None, Syntax.CHOICE, Choices("FLOAT TOTALORDER SIGNED UNSIGNED")] = None
-    # Newer than the released XLA, which has `type` for it. So it is converted, as a retired attribute is.
+    # XLA writes this since jaxlib 0.11, and every XLA reads `type`. So it is converted, as a retired attribute is.
     order: Annotated[str | None, Syntax.CHOICE, Choices("PARTIAL TOTAL WEAK"), Mark.RETIRED] = None
 
 
@@ -67,6 +67,14 @@ class ReducePrecision(Attrs):
 
 class Dimensions(Attrs):
     dimensions: Ints
+
+
+class Shuffle(Attrs):
+    """A rotation moves each element `shift` places toward the start, and around to the end."""
+
+    dimensions: Ints
+    mode: Annotated[str, Syntax.CHOICE, Choices("rotate")]
+    shifts: Ints
 
 
 class Broadcast(Attrs):
@@ -125,6 +133,13 @@ class Dot(Attrs):
     operand_precision: Precisions = ()
     algorithm: Annotated[str, Syntax.CHOICE, DOT_ALGORITHMS] = "unset"
     sparsity: Annotated[str | None, Syntax.DOT_SPARSITY, Mark.RETIRED] = None
+
+
+class DotGeneral(Dot):
+    """A dot with further operands, which hold the pattern of a sparse side or the scales of its blocks."""
+
+    sparsity_config: Annotated[v.SparsityConfig | None, Syntax.SPARSITY_CONFIG] = None
+    block_scaling_config: Annotated[v.BlockScalingConfig | None, Syntax.BLOCK_SCALING] = None
 
 
 class RaggedDot(Dot):

@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from hlotool.ir import attrs as a
 from hlotool.ir import notation
 from hlotool.ir.common import NO_COMMON, Common
 from hlotool.ir.errors import HloError, Span
-from hlotool.ir.fields import Field, Syntax, fields_of
+from hlotool.ir.fields import Attrs, Field, Syntax, fields_of
 from hlotool.ir.graph import Computation, Inst, Instruction, Names
 from hlotool.ir.groups import ListGroups, ReplicaGroups
 from hlotool.ir.infer.base import RULE_NAMES, ShapeError
@@ -17,6 +17,8 @@ from hlotool.ir.op import Op, Trait
 from hlotool.ir.ops import OPS
 from hlotool.ir.python_values import attribute_value, checked_name, literal_of
 from hlotool.ir.shape import Shape, compatible
+
+R = TypeVar("R", bound=Attrs)
 
 _SHAPE = Field("shape", None, Syntax.SHAPE)
 _LITERAL = Field("literal", None, Syntax.LITERAL)
@@ -32,7 +34,7 @@ class Cursor:
 
     def __init__(self, computation: Computation, fresh: Callable[[str], str], origin: Inst | None = None) -> None:
         self.computation = computation
-        self._fresh = fresh
+        self.fresh = fresh
         self._prefix = f"{origin.name}." if origin else ""
         metadata = origin.common.metadata if origin else None
         self.common = Common(metadata=metadata) if metadata else NO_COMMON
@@ -49,7 +51,7 @@ class Cursor:
         """Add an instruction with typed attributes. A shape that is given is trusted, and any other is inferred."""
         op = OPS[op] if isinstance(op, str) else op
         shape = shape or result_shape(op, operands, attrs)
-        inst = Instruction(self._fresh(name or self._prefix + op.name), op, shape, operands, attrs, self.common)
+        inst = Instruction(self.fresh(name or self._prefix + op.name), op, shape, operands, attrs, self.common)
         if span := self.span:
             inst.source, inst.start, inst.end = span.source, span.start, span.end
         return self.computation.add(inst)
@@ -64,21 +66,17 @@ class Cursor:
         after: Iterable[Inst] = (),
     ) -> Inst:
         """Add an instruction whose attributes are Python values or HLO text. Raises HloError, and then adds nothing."""
-        op, after, attributes = OPS.get(opcode), tuple(after), dict(attributes)
-        if op is None or Trait.RETIRED in op.traits:
-            raise HloError(f"today's HLO has no opcode {opcode!r}", rule="unknown-opcode")
+        op, after, attributes = op_named(opcode), tuple(after), dict(attributes)
         for operand in (*operands, *after):
             if not isinstance(operand, Instruction) or operand not in self.computation:
                 message = f"{opcode}: {operand!r} is no instruction of %{self.computation.name}"
                 raise HloError(message, rule="undefined-name")
-        attrs, common = _record(op, op.attrs, attributes), _record(op, Common, attributes)
-        if attributes:
-            known = ", ".join(field.name for field in op.fields if not field.retired) or "none of its own"
-            raise HloError(f"{opcode} has no attribute {min(attributes)}; it has {known}", rule="unknown-attribute")
+        attrs, common = new_record(op, op.attrs, attributes), new_record(op, Common, attributes)
+        refuse_attributes(op, attributes)
         if opcode == "parameter" and attrs.number != (following := len(self.computation.parameters)):
             raise HloError(f"the next parameter has number {following}", rule="parameter-number")
         _check_groups(op, attrs)
-        result = result_shape(op, operands, attrs, None if shape is None else _value(_SHAPE, shape))
+        result = result_shape(op, operands, attrs, as_shape(shape))
         inst = self.add(op, operands, attrs, result, checked_name(name) if name else None)
         inst.common = common.replace(metadata=common.metadata or self.common.metadata)
         self.computation.set_control_predecessors(inst, after)
@@ -86,7 +84,7 @@ class Cursor:
 
     def constant(self, value: Any, shape: Shape | str | None = None, name: str | None = None) -> Inst:
         """Add a number, nested lists, a NumPy array, a literal or its text. One number fills a whole shape."""
-        wanted = None if shape is None else _value(_SHAPE, shape)
+        wanted = as_shape(shape)
         literal = _value(_LITERAL, value) if isinstance(value, str | Literal) else literal_of(value, wanted)
         return self.emit("constant", (), {"literal": literal}, wanted, name)
 
@@ -125,13 +123,30 @@ def scalar_computation(
     return cursor.computation
 
 
+def op_named(opcode: str) -> Op:
+    op = OPS.get(opcode)
+    if op is None or Trait.RETIRED in op.traits:
+        raise HloError(f"today's HLO has no opcode {opcode!r}", rule="unknown-opcode")
+    return op
+
+
+def as_shape(given: Shape | str | None) -> Shape | None:
+    return None if given is None else _value(_SHAPE, given)
+
+
+def refuse_attributes(op: Op, left_over: Mapping[str, Any]) -> None:
+    if left_over:
+        known = ", ".join(field.name for field in op.fields if not field.retired) or "none of its own"
+        raise HloError(f"{op.name} has no attribute {min(left_over)}; it has {known}", rule="unknown-attribute")
+
+
 def _value(field: Field, given: Any) -> Any:
     if isinstance(given, str) and field.syntax not in _PLAIN_TEXT:
         return notation.parse_value(field, given)
     return attribute_value(field, given)
 
 
-def _record(op: Op, kind: type[Any], attributes: dict[str, Any]) -> Any:
+def new_record(op: Op, kind: type[Any], attributes: dict[str, Any]) -> Any:
     """Takes the fields of `kind` out of `attributes`."""
     values: dict[str, Any] = {}
     for field in fields_of(kind):
@@ -141,6 +156,14 @@ def _record(op: Op, kind: type[Any], attributes: dict[str, Any]) -> Any:
         elif field.required or (field.name == "to_apply" and kind in (a.AllReduce, a.Sort)):
             raise HloError(f"{op.name} needs the attribute {field.name}", rule="missing-attribute")
     return kind(**values)
+
+
+def with_attributes(record: R, changes: dict[str, Any]) -> R:
+    """The record with those of the changes that name its fields, which are taken out. None gives a field's default."""
+    fields = [field for field in fields_of(type(record)) if field.name in changes]
+    given = [(field, changes.pop(field.name)) for field in fields]
+    values = {field.name: field.default if value is None else _value(field, value) for field, value in given}
+    return record.replace(**values) if values else record
 
 
 def _check_groups(op: Op, attrs: Any) -> None:

@@ -1,10 +1,64 @@
 """Structural equality: the same graph, whatever the names, spelling, text order and metadata."""
 
+import json
 from collections.abc import Hashable
+from functools import lru_cache
+from typing import Any
 
+from hlotool.ir import attrs as a
 from hlotool.ir import limits
-from hlotool.ir.fields import Syntax
+from hlotool.ir.fields import Attrs, Field, Syntax
 from hlotool.ir.graph import Computation, Inst, Module, callees_first
+from hlotool.ir.groups import IotaList, MeshAxis
+from hlotool.ir.values import Sharding
+
+
+def comparable(field: Field, value: Any) -> Hashable:
+    """One value for all the ways in which the formats write the same thing."""
+    if value is None:
+        return None
+    match field.syntax:
+        case Syntax.REPLICA_GROUPS if value.id_count <= limits.EXPANDED_IDS:
+            return tuple(value.groups)
+        case Syntax.SHARDING:
+            return plain_sharding(value)
+        case Syntax.CONFIG:
+            return plain_config(value)
+        case Syntax.STRING_MAP:
+            return frozenset(value)
+        case Syntax.CHOICE_LIST if set(value) <= {"default"}:
+            return ()
+    same: Hashable = value
+    return same
+
+
+def in_one_spelling(attrs: Attrs) -> Attrs:
+    """The attributes, where two different ones can say the same: today's XLA writes a comparison's type as an order."""
+    if isinstance(attrs, a.Compare) and attrs.order in ("TOTAL", "PARTIAL"):
+        return attrs.replace(order=None, type="TOTALORDER" if attrs.order == "TOTAL" else attrs.type)
+    return attrs
+
+
+@lru_cache(maxsize=1024)
+def plain_config(text: str) -> str:
+    """JSON with its keys sorted and no spaces; any other text as it is."""
+    if not text.startswith("{"):
+        return text
+    try:
+        return json.dumps(json.loads(text), sort_keys=True, separators=(",", ":"))
+    except (ValueError, RecursionError):
+        return text
+
+
+def plain_sharding(sharding: Sharding) -> Sharding:
+    """Without metadata, and with devices and "all axes" spelled out."""
+    devices = sharding.devices
+    if isinstance(devices, IotaList) and devices.count <= limits.EXPANDED_IDS:
+        devices = tuple(devices.expand())
+    every_axis = tuple(MeshAxis(name) for name, _ in sharding.mesh.axes) if sharding.mesh else ()
+    axis_sets = tuple((word, every_axis if axes is None else axes) for word, axes in sharding.axis_sets)
+    elements = tuple(map(plain_sharding, sharding.elements))
+    return sharding.replace(metadata=(), devices=devices, elements=elements, axis_sets=axis_sets)
 
 
 class Numbering:
@@ -25,17 +79,15 @@ class Numbering:
     def attrs_key(self, inst: Inst) -> Hashable:
         """The opcode's own attributes, with callees by number and replica groups expanded."""
         key: list[Hashable] = []
+        attrs = in_one_spelling(inst.attrs)
         for field in inst.op.fields:
-            value = getattr(inst.attrs, field.name)
+            value = getattr(attrs, field.name)
             if field.syntax is Syntax.COMPUTATION:
-                value = value and self.number(value)
+                key.append(value and self.number(value))
             elif field.syntax is Syntax.COMPUTATION_LIST:
-                value = tuple(map(self.number, value))
-            elif field.syntax is Syntax.REPLICA_GROUPS and value.id_count <= limits.EXPANDED_IDS:
-                value = value.groups
-            elif field.name == "async_execution_thread" and not self._threads:
-                continue
-            key.append(value)
+                key.append(tuple(map(self.number, value)))
+            elif self._threads or field.name != "async_execution_thread":
+                key.append(comparable(field, value))
         return tuple(key)
 
     def _key(self, computation: Computation) -> Hashable:
@@ -49,8 +101,8 @@ class Numbering:
                 tuple(position[each] for each in inst.operands),
                 frozenset(position[each] for each in inst.control_predecessors),
                 self.attrs_key(inst),
-                inst.common.sharding,
-                inst.common.backend_config,
+                inst.common.sharding and plain_sharding(inst.common.sharding),
+                plain_config(inst.common.backend_config),
                 inst.common.unknown,
             )
             for inst in order

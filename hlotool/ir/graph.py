@@ -13,7 +13,7 @@ from hlotool.ir.fields import Syntax
 from hlotool.ir.op import Op
 from hlotool.ir.shape import Shape
 from hlotool.ir.spelling import ComputationSpelling, Form, ModuleSpelling, Spelling
-from hlotool.ir.values import ProgramShape, PythonFrame, StackFrames
+from hlotool.ir.values import ProgramShape, PythonFrame, Sharding, StackFrames
 
 A = TypeVar("A")
 
@@ -124,6 +124,7 @@ class Computation:
         self.name = name
         self.thread = thread
         self.form = form
+        self.backend_config = ""
         self.spelling: ComputationSpelling | None = None
         self.span: Span | None = None
         self._members: dict[Inst, None] = {}
@@ -233,10 +234,15 @@ class Computation:
         for inst in self.dead(must_stay):
             self.remove(inst)
 
+    def emptied(self) -> "Computation":
+        """A computation without instructions that is this one in all else."""
+        empty = Computation(self.name, self.thread, self.form)
+        empty.backend_config, empty.spelling, empty.span = self.backend_config, self.spelling, self.span
+        return empty
+
     def clone(self, callees: Mapping["Computation", "Computation"] | None = None) -> "Computation":
         """A copy, with the same names and thread. It shares the callees that `callees` does not replace."""
-        clone = Computation(self.name, self.thread, self.form)
-        clone.spelling, clone.span = self.spelling, self.span
+        clone = self.emptied()
         copies: dict[Inst, Inst] = {}
         for inst in self._members:
             copy = copies[inst] = clone.add(inst.copy([copies[operand] for operand in inst.operands]))
@@ -270,6 +276,8 @@ class Module:
         self.spelling: ModuleSpelling | None = None
         self.span: Span | None = None
         self.is_damaged = False  # it had syntax errors, and is only what could be read around them
+        # Of an export, by a parameter's name: the file with its value, or its position among the model's arguments.
+        self.bindings: Mapping[str, str | int] = {}
         # These two are about the text that the module was read from, so a copy, which may be edited, has neither.
         self.refiner: Callable[[Sequence[Shape], Any], Module] | None = None  # reads it again, with sizes for its `?`
         self.source_faults: list[Diagnostic] = []  # against rules of its dialect that HLO does not have
@@ -280,6 +288,12 @@ class Module:
     def restore_order(self) -> None:
         """After edits, list every computation that is called, before its first caller."""
         self.computations = callees_first(self.computations)
+
+    def parameter_sharding(self, parameter: Inst) -> Sharding | None:
+        """The sharding of a parameter of the entry: its own, or else the one that the partitioner recorded."""
+        recorded = self.header.parameter_shardings
+        is_recorded = not parameter.common.sharding and 0 <= parameter.attrs.number < len(recorded)
+        return recorded[parameter.attrs.number] if is_recorded else parameter.common.sharding
 
     def python_line(self, inst: Inst) -> tuple[str, int] | None:
         """The file and line of the program that made an instruction, if its metadata says."""
@@ -302,6 +316,7 @@ class Module:
             copies[computation] = computation.clone(copies)
         clone = Module(self.name, copies.values(), copies[self.entry], self.header, self.stack_frames)
         clone.spelling, clone.span, clone.is_damaged = self.spelling, self.span, self.is_damaged
+        clone.bindings = self.bindings
         return clone
 
     def to_text(self, style: str = "keep") -> str:

@@ -124,3 +124,24 @@ def _scalar(value: Any, element_type: ElementType) -> Scalar:
         elif element_type.limits[0] <= value <= element_type.limits[1] and value == int(value):
             return bool(value) if element_type.is_pred else int(value)
     raise HloError(f"{value!r} is not a value of {element_type}", rule="literal")
+
+
+def python_value(literal: Literal) -> Any:
+    """The inverse of `literal_of`: a number, nested lists or a tuple. None if the values are left out."""
+    if literal.is_elided or literal.values is None:
+        return None
+    if literal.shape.is_tuple:
+        return tuple(map(python_value, literal.elements))
+    element_type = literal.shape.element_type
+    rows: list[Any] = [_rounded(each, element_type) for each in literal.values]
+    for axis in reversed(range(literal.shape.rank)):
+        size, count = literal.shape.dims[axis], math.prod(literal.shape.dims[:axis])
+        rows = [rows[at * size : (at + 1) * size] for at in range(count)]
+    return rows[0] if rows else None
+
+
+def _rounded(value: Scalar, element_type: ElementType) -> Scalar:
+    """A literal holds a float as it was written."""
+    if element_type.is_complex:
+        return complex(element_type.round(value.real), element_type.round(value.imag))
+    return element_type.round(value.real) if element_type.is_float else value

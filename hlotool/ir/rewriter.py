@@ -4,25 +4,27 @@ from collections.abc import Iterable
 from typing import Any
 
 from hlotool.ir import attrs as a
-from hlotool.ir.cursor import Cursor
+from hlotool.ir.common import Common, header_for
+from hlotool.ir.cursor import Cursor, as_shape, new_record, op_named, refuse_attributes, result_shape, with_attributes
+from hlotool.ir.effects import Effects
 from hlotool.ir.errors import HloError
+from hlotool.ir.fields import Attrs
 from hlotool.ir.graph import Computation, Inst, Instruction, Module, Names, callees_first, misordered
-from hlotool.ir.op import Trait
-from hlotool.ir.ops import has_own_side_effect
+from hlotool.ir.python_values import checked_name, python_value
 from hlotool.ir.shape import Shape, compatible
-
-_MAY_BE_NOTICED = Trait.COLLECTIVE | Trait.ASYNC | Trait.CONTROL_FLOW
 
 
 class Rewriter:
     """Edits a copy of a module, which `finish` hands over.
 
     Methods take instructions of the copy or of the original, and return those of the copy. A call that raises
-    HloError changes nothing.
+    HloError changes nothing. Without `checked`, `change` trusts what it is given: that is for a module which is not
+    valid before the edits, or between them.
     """
 
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: Module, *, checked: bool = True) -> None:
         self.module = module.clone()
+        self._is_checked, self._signature, self._effects = checked, module.entry.signature, Effects()
         self.names = Names.of(self.module)
         self._copies: dict[Inst, Inst] = dict(zip(module.instructions(), self.module.instructions(), strict=True))
         self._computations = dict(zip(module.computations, self.module.computations, strict=True))
@@ -65,7 +67,101 @@ class Rewriter:
         inst = cursor.emit(opcode, own, attributes, shape, name, predecessors)
         if name:
             self._named.add(inst)
-        return inst
+        return self._noted(inst)
+
+    def copy(self, inst: Inst, /, *operands: Inst, **changes: Any) -> Inst:
+        """Add an instruction like this one, on these operands if any are given, and with the changes of `change`."""
+        inst = self._current(inst)
+        if inst.opcode == "parameter":
+            raise HloError(f"cannot copy %{inst.name}: a parameter has its number to itself", inst.span, "in-use")
+        twin = inst.parent.add(inst.copy(inst.operands))
+        twin.name, twin.spelling = self.names.fresh(inst.name), None
+        try:
+            return self.change(twin, operands=operands or None, **changes)
+        except HloError:
+            inst.parent.remove(twin)
+            raise
+
+    def change(
+        self,
+        inst: Inst,
+        /,
+        *,
+        opcode: str | None = None,
+        operands: Iterable[Inst] | None = None,
+        shape: Shape | str | None = None,
+        name: str | None = None,
+        after: Iterable[Inst] | None = None,
+        attrs: Attrs | None = None,
+        common: Common | None = None,
+        **attributes: Any,
+    ) -> Inst:
+        """Change an instruction in place. It keeps its users, and all that is not named.
+
+        Attributes are given as for `emit`, with None to remove one, or as whole records in `attrs` and `common`.
+        With another opcode, it starts from none of its own. A new `shape` must suit the operands; the users are
+        the caller's to change. That is also how a parameter or the root is retyped, and the header follows.
+        """
+        inst = self._current(inst)
+        computation, op = inst.parent, inst.op if opcode is None else op_named(opcode)
+        own = inst.operands if operands is None else self._all_in(computation, operands)
+        predecessors = None if after is None else self._all_in(computation, after)
+        attributes = {key: self._adopted(value, computation.thread) for key, value in attributes.items()}
+        if attrs is None:
+            attrs = inst.attrs if op.attrs is inst.op.attrs else new_record(op, op.attrs, attributes)
+        attrs, common = with_attributes(attrs, attributes), with_attributes(common or inst.common, attributes)
+        refuse_attributes(op, attributes)
+        result = as_shape(shape) or inst.shape
+        if self._is_checked and (op, own, result, attrs) != (inst.op, inst.operands, inst.shape, inst.attrs):
+            if (op.name == "parameter") != (inst.opcode == "parameter"):
+                raise HloError(f"the signature of %{computation.name} would change with %{inst.name}", rule="in-use")
+            result_shape(op, own, attrs, result)
+        if name is not None and name != inst.name:
+            inst.name = self.names.fresh(checked_name(name))
+            self._named.add(inst)
+        if operands is not None or predecessors is not None:
+            self._edited[computation] = None
+            self._abandoned += inst.operands
+            computation.set_operands(inst, own)
+        if predecessors is not None:
+            computation.set_control_predecessors(inst, predecessors)
+        if attrs is not inst.attrs:
+            self._uncalled += inst.called
+        inst.op, inst.shape, inst.attrs, inst.common = op, result, attrs, common
+        return self._noted(inst)
+
+    def set_root(self, inst: Inst) -> None:
+        """Make this the result of its computation, whatever its shape."""
+        inst = self._current(inst)
+        self._abandoned.append(inst.parent.root)
+        self._edited[inst.parent] = None
+        inst.parent.root = inst
+
+    def remove_parameters(self, unused: Iterable[Inst]) -> None:
+        """Remove parameters that nothing uses, and number the others anew. The callers are the caller's to change."""
+        parameters = [self._current(each) for each in unused]
+        for parameter in parameters:
+            if parameter.opcode != "parameter" or parameter.users or parameter is parameter.parent.root:
+                raise HloError(f"%{parameter.name} is no unused parameter", parameter.span, "in-use")
+        for parameter in parameters:
+            parameter.parent.remove(parameter)
+        for computation in dict.fromkeys(each.parent for each in parameters):
+            for number, parameter in enumerate(computation.parameters):
+                parameter.attrs = parameter.attrs.replace(number=number)
+
+    def value(self, inst: Inst) -> Any:
+        """A constant's number or nested lists, as `constant` takes them; of a broadcast of a number, that number.
+
+        None for any other instruction, and for a constant that the dump left out.
+        """
+        inst = self._current(inst)
+        if inst.opcode == "broadcast" and inst.operands[0].shape.is_scalar:
+            inst = inst.operands[0]
+        return python_value(inst.attrs.literal) if inst.opcode == "constant" else None
+
+    def has_effect(self, inst: Inst) -> bool:
+        """Whether it does more than give its result, by itself or through what it calls. A collective does."""
+        return self._effects.is_observable(self._current(inst))
 
     def constant(self, value: Any, shape: Shape | str | None = None, *, origin: Inst | None = None) -> Inst:
         """Add a constant, as `Builder.constant` does, to the computation of `origin` or else to the entry."""
@@ -74,7 +170,8 @@ class Rewriter:
     def replace(self, old: Inst, new: Inst) -> None:
         """Make the users of `old` use `new`, and erase `old` unless it is a parameter or `new` is computed from it.
 
-        `new` takes over the control edges of an erased instruction and, if it has none, its name and metadata.
+        `new` takes over the control edges of an erased instruction. One that was added takes its name, metadata and
+        sharding too, unless it was given its own.
         """
         old, new = self._current(old), self._current(new)
         computation = old.parent
@@ -117,19 +214,39 @@ class Rewriter:
         self._abandoned += inst.operands
         self._uncalled += inst.called
 
-    def finish(self) -> Module:
-        """The edited module, without what the edits left unused. Raises HloError if they made a cycle."""
+    def finish(self, *, prune: bool = True) -> Module:
+        """The edited module, with `prune` without what the edits left unused. Raises HloError if they made a cycle.
+
+        Editing may go on afterwards.
+        """
         for computation in self._edited:
             computation.restore_order()
             if errors := list(misordered(computation)):
                 raise HloError([errors[0].replace(message=f"the edits make a cycle: {errors[0].message}")])
-        self._remove_abandoned()
-        if self._uncalled:
+        if prune:
+            self._remove_abandoned()
+        if prune and self._uncalled:
             doubtful = set(callees_first(self._uncalled))
             kept = set(callees_first(each for each in self.module.computations if each not in doubtful))
             self.module.computations = [each for each in self.module.computations if each in kept]
         self.module.restore_order()
+        self._edited, self._abandoned, self._uncalled = {}, [], []
+        if (signature := self.module.entry.signature) != self._signature:
+            self.module.header = header_for(self.module.header, self._signature, signature)
+            self._signature = signature
         return self.module
+
+    def _noted(self, inst: Inst) -> Inst:
+        """What was known of the effects of computations may not hold once they have this instruction."""
+        if self._effects.is_observable(inst):
+            self._effects = Effects()
+        return inst
+
+    def _all_in(self, computation: Computation, given: Iterable[Inst]) -> tuple[Inst, ...]:
+        found = tuple(map(self._current, given))
+        if stranger := next((each for each in found if each.parent is not computation), None):
+            raise HloError(f"%{stranger.name} is no instruction of %{computation.name}", rule="undefined-name")
+        return found
 
     def _current(self, inst: Inst) -> Inst:
         """The instruction of the copy that stands for this one by now."""
@@ -186,6 +303,8 @@ class Rewriter:
             self._named.add(new)
         if old.common.metadata and not new.common.metadata:
             new.common = new.common.replace(metadata=old.common.metadata)
+        if old.common.sharding and not new.common.sharding:
+            new.common = new.common.replace(sharding=old.common.sharding)
 
     def _remove_abandoned(self) -> None:
         """Dead code that the module came with stays, and so does whatever might be noticed."""
@@ -202,7 +321,7 @@ class Rewriter:
                     self._drop_unused_operands(inst)
 
     def _remove_unused(self, computation: Computation, candidates: set[Inst]) -> None:
-        for inst in computation.dead(lambda each: each not in candidates or _may_be_noticed(each)):
+        for inst in computation.dead(lambda each: each not in candidates or self._effects.must_stay(each)):
             computation.remove(inst)
             self._uncalled += inst.called
 
@@ -218,11 +337,3 @@ class Rewriter:
                 body.remove(parameter)
                 self._abandoned.append(operand)
         fusion.parent.set_operands(fusion, kept)
-
-
-def _may_be_noticed(inst: Inst) -> bool:
-    inside = [each for callee in inst.called for each in callee.instructions]
-    return bool(inst.control_predecessors or inst.control_successors) or any(
-        each.op.traits & _MAY_BE_NOTICED or has_own_side_effect(each) or (each is not inst and each.opcode == "fusion")
-        for each in (inst, *inside)
-    )

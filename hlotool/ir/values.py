@@ -89,6 +89,7 @@ class BlockScaling(Record):
     zero_idx: int | None = None
     strides: tuple[int, ...] = ()
     steps: tuple[int, ...] = ()
+    block_sizes: tuple[int, ...] = ()
 
 
 class BlockScalingConfig(Record):
@@ -129,6 +130,7 @@ class Origin(Record):
     array: OriginArray | None = None
     elements: tuple["Origin", ...] | None = None
     synthetic_call: bool = False
+    call_hierarchy: str = ""  # of a call: the calls that it stood in before optimisation
 
 
 class Recovery(Record):

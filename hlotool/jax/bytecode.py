@@ -10,6 +10,17 @@ _LONGEST_REASON = 300
 def print_bytecode(bytecode: bytes) -> str:
     """The module as StableHLO text, with its locations. Raises ImportError without jaxlib."""
     from jaxlib import version
+
+    try:
+        return _printed(bytecode, version.__version__)
+    except (AttributeError, ImportError) as error:
+        raise UnsupportedError(
+            f"hlotool does not know the MLIR bindings of jaxlib {version.__version__} ({error}); upgrade hlotool, "
+            "or print the module as text with `stablehlo-translate --deserialize`"
+        ) from None
+
+
+def _printed(bytecode: bytes, version: str) -> str:
     from jaxlib.mlir import ir
     from jaxlib.mlir._mlir_libs import _jax_mlir_ext
     from jaxlib.mlir.dialects import chlo, mhlo, sdy, stablehlo
@@ -39,7 +50,7 @@ def print_bytecode(bytecode: bytes) -> str:
         except (ValueError, ir.MLIRError) as error:
             reason = (reasons[0] if reasons else str(error))[:_LONGEST_REASON]
             raise UnsupportedError(
-                f"jaxlib {version.__version__} cannot read: {reason}. If it is not damaged, it takes a newer jaxlib, "
+                f"jaxlib {version} cannot read: {reason}. If it is not damaged, it takes a newer jaxlib, "
                 "or printing as text with `stablehlo-opt` or `stablehlo-translate --deserialize`"
             ) from None
         finally:

@@ -58,8 +58,9 @@ def _record(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[st
     jitted = Jitted(function, "numpy", {})
     call = LoweredCall(jitted.on_jax.trace(*args, **kwargs))
     leaves, _ = jitted.flatten(args, kwargs)
-    # They are copied before the call, which may use donated ones up.
     arguments = [None if each is None else each.copy() for each in call.arguments(leaves)]
+    if any(each.donated for each in jax.tree.leaves(call.lowered.args_info)):  # the call would delete the caller's
+        args, kwargs = jax.tree.map(lambda leaf: leaf.copy() if isinstance(leaf, jax.Array) else leaf, (args, kwargs))
     return _Recorded(call, arguments, list(map(plain_array, jax.tree.leaves(jitted.on_jax(*args, **kwargs)))))
 
 

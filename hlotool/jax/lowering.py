@@ -4,14 +4,14 @@ JAX has no public way to ask for the kept arguments, the callbacks or the config
 that hlotool reads of its internals is in this file.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax._src import config
 
 from hlotool.formats.mlir.reader import from_mlir
 from hlotool.interp.runtime.values import Array, Value, dtype_of
@@ -21,8 +21,25 @@ from hlotool.passes.transform.library.own import bind_targets
 
 _CALLBACK_TARGETS = ("xla_ffi_python_cpu_callback", "xla_ffi_partitioned_python_cpu_callback")
 
-# The settings under which a trace is valid: 64-bit mode, the current mesh, the default precision and so on.
-trace_context: Callable[[], Hashable] = config.trace_context
+
+@contextmanager
+def _internals() -> Iterator[None]:
+    """Around what reads JAX's private names, any of which a new version may have moved."""
+    try:
+        yield
+    except (AttributeError, ImportError, KeyError) as error:
+        raise UnsupportedError(
+            f"hlotool.jax does not know the internals of jax {jax.__version__} ({type(error).__name__}: {error}); "
+            "upgrade hlotool, or read `jax.jit(f).lower(...).as_text()` with hlotool.from_mlir",
+            rule="jax-extra",
+        ) from None
+
+
+with _internals():
+    from jax._src import config
+
+    # The settings under which a trace is valid: 64-bit mode, the current mesh, the default precision and so on.
+    trace_context: Callable[[], Hashable] = config.trace_context
 
 
 class LoweredCall:
@@ -30,17 +47,18 @@ class LoweredCall:
 
     def __init__(self, traced: Any) -> None:
         self.lowered = traced.lower(lowering_platforms=("cpu",))
-        details = self.lowered._lowering.compile_args
-        if details["mut"]:
+        with _internals():
+            details, self._constants = self.lowered._lowering.compile_args, list(self.lowered._lowering.const_args)
+            self._callbacks, writes_to_refs = details["host_callbacks"], details["mut"]
+            effects, avals = details["ordered_effects"], details["global_in_avals"]
+            kept = sorted(details["kept_var_idx"])
+        if writes_to_refs:
             raise UnsupportedError("a function that writes to a jax.Ref from outside cannot run on hlotool")
-        self._callbacks = details["host_callbacks"]
         self.module = self.with_callbacks(from_mlir(self.lowered.as_text(debug_info=True)))
-        self._constants = list(self.lowered._lowering.const_args)
         # An ordered effect takes a token before the arguments, and gives one before the results.
-        self._tokens = [None] * len(details["ordered_effects"])
+        self._tokens = [None] * len(effects)
         shapes = self.module.entry.signature.parameters[len(self._tokens) :]
-        kept = sorted(details["kept_var_idx"])
-        types = zip(kept, details["global_in_avals"], shapes, strict=True)
+        types = zip(kept, avals, shapes, strict=True)
         self._readers = [(at, _reader(aval.dtype, dtype_of(shape.element_type))) for at, aval, shape in types]
         self._tree = self.lowered.out_tree
         writers = enumerate(_writer(each.dtype) for each in jax.tree.leaves(self.lowered.out_info))
@@ -65,6 +83,7 @@ class LoweredCall:
         return self._tree.unflatten(leaves)
 
 
+@_internals()
 def static_parameters(jitted: Any) -> tuple[tuple[int, ...], tuple[str, ...]]:
     """The numbers and the names of the static parameters of a function that `jax.jit` made."""
     return jitted._jit_info.static_argnums, jitted._jit_info.static_argnames
@@ -77,12 +96,18 @@ def plain_array(leaf: Any) -> Array:
 
 def _reader(dtype: Any, stored: np.dtype[Any] | None) -> Callable[[Any], Array]:
     if jnp.issubdtype(dtype, jax.dtypes.prng_key):
-        return lambda key: np.asarray(key._base_array)  # `key_data` takes 20 times as long
+        return _key_data
     if dtype == jax.dtypes.float0:  # the gradient of an integer
         return lambda zeros: np.zeros(zeros.shape, bool)
     return partial(np.asarray, dtype=stored)
 
 
+def _key_data(key: Any) -> Array:
+    stored = getattr(key, "_base_array", None)  # `key_data` takes 20 times as long
+    return np.asarray(jax.random.key_data(key) if stored is None else stored)
+
+
+@_internals()
 def _writer(dtype: Any) -> Callable[[Array], Any] | None:
     if jnp.issubdtype(dtype, jax.dtypes.prng_key):
         return partial(type(jax.random.key(0, dtype=dtype)), dtype._impl)  # and `wrap_key_data` half as long again

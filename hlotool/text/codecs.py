@@ -73,11 +73,11 @@ def _read_bools(scanner: Scanner) -> tuple[bool, ...]:
     return scanner.items(read_one) if scanner.at("{") else (scanner.boolean(),)
 
 
-def _read_config(scanner: Scanner) -> str:
+def read_config(scanner: Scanner) -> str:
     return scanner.braced_text() if scanner.at("{") else scanner.string()
 
 
-def _write_config(text: str) -> str:
+def write_config(text: str) -> str:
     is_json = text.startswith("{") and end_of_braces(text, 0) == len(text) and '"' not in re.sub(STRING, "", text)
     return text if is_json and "\0" not in text else quoted(text)  # a NUL would make the file look binary
 
@@ -89,7 +89,7 @@ def _read_string_map(scanner: Scanner) -> tuple[tuple[str, str], ...]:
         if bare := scanner.match(_BARE_VALUE):
             scanner.saw_old_syntax = True
             return key, bare[0]
-        return key, _read_config(scanner)
+        return key, read_config(scanner)
 
     return scanner.items(read_pair)
 
@@ -199,7 +199,8 @@ def _read_block_scaling(scanner: Scanner) -> BlockScalingConfig:
 
     def read_side() -> BlockScaling:
         indices = dict.fromkeys(("scale_idx", "zero_idx"), scanner.integer)
-        return BlockScaling(**_read_parts(scanner, {**indices, "strides": read_sizes, "steps": read_sizes}))
+        lists = dict.fromkeys(("strides", "steps", "block_sizes"), read_sizes)
+        return BlockScaling(**_read_parts(scanner, {**indices, **lists}))
 
     return BlockScalingConfig(**_read_parts(scanner, {"lhs": read_side, "rhs": read_side}))
 
@@ -209,7 +210,7 @@ def _write_block_scaling(config: BlockScalingConfig) -> str:
         parts = [f"scale_idx={side.scale_idx}"]
         if side.zero_idx is not None:
             parts.append(f"zero_idx={side.zero_idx}")
-        lists = {"strides": side.strides, "steps": side.steps}
+        lists = {"strides": side.strides, "steps": side.steps, "block_sizes": side.block_sizes}
         return " ".join(parts + [f"{key}={'x'.join(map(str, sizes))}" for key, sizes in lists.items() if sizes])
 
     return _write_sides(config.lhs, config.rhs, write_side)
@@ -273,8 +274,8 @@ _CODECS: dict[Syntax, Codec] = {
     Syntax.DOT_SPARSITY: Codec(lambda scanner: scanner.take(_DOT_SPARSITY, "a sparsity such as L.1@2:4")[0], str),
     Syntax.STATISTICS: Codec(_read_statistics, _write_statistics),
     Syntax.STRING_MAP: Codec(
-        _read_string_map, lambda pairs: braced(f"{key}={_write_config(value)}" for key, value in pairs)
+        _read_string_map, lambda pairs: braced(f"{key}={write_config(value)}" for key, value in pairs)
     ),
-    Syntax.CONFIG: Codec(_read_config, _write_config),
+    Syntax.CONFIG: Codec(read_config, write_config),
     Syntax.RAW: Codec(Scanner.raw_value, str),
 }

@@ -231,12 +231,15 @@ class InstructionReader:
         return self._by_name[name]
 
     def _add_element(self, operand: Inst, index: int, start: int) -> Inst:
+        """As in XLA, every `t#0` of a computation is the same instruction."""
         if operand.op is UNREADABLE:
             return operand
-        op, attrs = OPS["get-tuple-element"], a.GetTupleElement(index=index)
-        shape = self._infer(op, [operand], attrs, start)
-        name = self._state.made_up_names.fresh(f"{operand.name}.{index}.gte")
-        return self._add_implied(name, op, shape, [operand], attrs, start)
+        if (operand, index) not in self._body.elements:
+            op, attrs = OPS["get-tuple-element"], a.GetTupleElement(index=index)
+            shape = self._infer(op, [operand], attrs, start)
+            name = self._state.made_up_names.fresh(f"{operand.name}.{index}.gte")
+            self._body.elements[operand, index] = self._add_implied(name, op, shape, [operand], attrs, start)
+        return self._body.elements[operand, index]
 
     def _infer(self, op: Op, operands: list[Inst], attrs: Any, start: int) -> Shape:
         try:

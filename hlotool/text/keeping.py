@@ -3,7 +3,7 @@
 from typing import Any
 
 from hlotool.ir import attrs as a
-from hlotool.ir.common import Header, Unknown
+from hlotool.ir.common import NO_COMMON, Header, Unknown
 from hlotool.ir.fields import Field
 from hlotool.ir.graph import Computation, Inst, Instruction, Module
 from hlotool.ir.shape import Shape
@@ -31,6 +31,7 @@ class KeepingPrinter(Printer):
         self._short = not (manner and manner.signature)
         # The reader gives instructions that are written alike one spelling, so most need no second look.
         self._frames: dict[int, _Frame] = {}
+        self._inline_indices: dict[Inst, bool] = {}  # one `t#0` may have thousands of users
 
     def _may_hide(self, computation: Computation) -> bool:
         return super()._may_hide(computation) or (computation.form is Form.INLINE and bool(computation.spelling))
@@ -79,8 +80,8 @@ class KeepingPrinter(Printer):
     def _body(self, computation: Computation, indent: str) -> str:
         spelling: ComputationSpelling | None = computation.spelling
         if spelling is None:
-            return f"{{{self._lines(computation)}\n}}{self._thread(computation)}"
-        thread = spelling.thread_text if computation.thread == spelling.thread else self._thread(computation)
+            return f"{{{self._lines(computation)}\n}}{self._after_body(computation)}"
+        thread = spelling.thread_text if computation.thread == spelling.thread else self._after_body(computation)
         return f"{spelling.opening}{self._lines(computation)}{spelling.closing}{thread}"
 
     def _lines(self, computation: Computation, bare: bool = False) -> str:
@@ -160,11 +161,19 @@ class KeepingPrinter(Printer):
         spelling = inst.spelling
         if not spelling or spelling.form is Form.NAMED or (inst.opcode == "parameter" and spelling.form is Form.SUGAR):
             return False
-        if len(inst.users) != 1 or inst is inst.parent.root or inst.control_successors:
+        if inst is inst.parent.root or inst.control_successors or not inst.users:
             return False
-        (user,) = inst.users
+        if _is_index(inst):
+            if inst not in self._inline_indices:
+                self._inline_indices[inst] = inst.common is NO_COMMON and all(map(self._spells_operands, inst.users))
+            return self._inline_indices[inst]
+        user, *others = inst.users
         is_bare = spelling.form is Form.SUGAR or not self._tail(inst, spelling.tail)
-        return is_bare and user.operands.count(inst) == 1 and (_is_index(user) or _gaps(user) is not None)
+        return is_bare and not others and user.operands.count(inst) == 1 and self._spells_operands(user)
+
+    def _spells_operands(self, user: Inst) -> bool:
+        """Whether an instruction's operands are printed as they were written, and not as plain names."""
+        return self._is_inline(user) if _is_index(user) else _gaps(user) is not None
 
     def _inside(self, inst: Inst) -> str:
         spelling = inst.spelling

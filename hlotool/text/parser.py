@@ -11,6 +11,7 @@ from hlotool.ir.ops import UNREADABLE
 from hlotool.ir.shape import Shape, compatible
 from hlotool.ir.spelling import ComputationSpelling, Form, ModuleSpelling, TailSpelling
 from hlotool.text.attributes import AttributeReader, keys_of, unknown_of
+from hlotool.text.codecs import read_config
 from hlotool.text.instructions import NEXT_COMPUTATION, InstructionReader
 from hlotool.text.patterns import pattern
 from hlotool.text.plain import PlainReader
@@ -28,7 +29,7 @@ _HEADER = pattern(r"HloModule(?![\w.\-])")
 _ENTRY = pattern(r"ENTRY(?![\w.\-])")
 _TABLES = pattern(r"FileNames\s+(?:\d|FunctionNames)")
 _BARE_INSTRUCTION = pattern(rf"(?:ROOT\s+)?%?{NAME}\s*=", re.ASCII)
-_THREAD = pattern(r",\s*(execution_thread|thread_name)\s*=")
+_AFTER_BODY = pattern(r",\s*(execution_thread|thread_name|backend_config)\s*=")
 
 
 class SyntaxErrors(HloError):
@@ -212,8 +213,11 @@ class _ModuleReader:
             if not scanner.accept("}"):
                 self._record(scanner.expected(f"the `}}` that closes %{computation.name}"))
             closed = scanner.pos
-            if scanner.match(_THREAD):
-                written = computation.thread = scanner.string()
+            while key := scanner.match(_AFTER_BODY):
+                if key[1] == "backend_config":
+                    computation.backend_config = read_config(scanner)
+                else:
+                    written = computation.thread = scanner.string()
         if errors == len(self.state.diagnostics):
             self._check_parameters(computation)
         self.state.computations.append(computation)

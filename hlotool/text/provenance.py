@@ -117,6 +117,11 @@ def read_origin(scanner: Scanner) -> Origin:
 
     scanner.expect("{")
     origin = Origin(synthetic_call=True) if scanner.accept("[synthetic_call]") else read_tree()
+    if scanner.accept(","):
+        scanner.expect("[")
+        hierarchy = scanner.string()
+        scanner.expect("]")
+        origin = origin.replace(call_hierarchy=hierarchy) if hierarchy else Origin(synthetic_call=True)
     scanner.expect("}")
     return origin
 
@@ -125,7 +130,8 @@ def write_origin(origin: Origin) -> str:
     def tree(node: Origin) -> str:
         return _write_origin_array(node.array) if node.elements is None else f"({', '.join(map(tree, node.elements))})"
 
-    return "{[synthetic_call]}" if origin.synthetic_call else f"{{{tree(origin)}}}"
+    hierarchy = f",[{quoted(origin.call_hierarchy)}]" if origin.call_hierarchy else ""
+    return "{[synthetic_call]}" if origin.synthetic_call else f"{{{tree(origin)}{hierarchy}}}"
 
 
 def read_recovery_table(scanner: Scanner) -> tuple[Recovery, ...]:

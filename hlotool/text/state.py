@@ -31,11 +31,12 @@ class ModuleState:
 class Body:
     """A computation while its instructions are read."""
 
-    __slots__ = ("by_name", "computation", "last", "root")
+    __slots__ = ("by_name", "computation", "elements", "last", "root")
 
     def __init__(self, computation: Computation) -> None:
         self.computation = computation
         self.by_name: dict[str, Inst] = {}
+        self.elements: dict[tuple[Inst, int], Inst] = {}  # what each `t#0` stands for
         self.root: Inst | None = None
         self.last: Inst | None = None
 

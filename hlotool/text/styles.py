@@ -14,7 +14,7 @@ from hlotool.ir.shape import Shape, indexed_list
 from hlotool.ir.spelling import Form, TailSpelling
 from hlotool.ir.values import ProgramShape
 from hlotool.text.attributes import CONTROL
-from hlotool.text.codecs import write_value
+from hlotool.text.codecs import write_config, write_value
 from hlotool.text.literals import write_literal
 from hlotool.text.provenance import write_stack_frames
 from hlotool.text.scanner import KEYWORDS, quoted
@@ -77,10 +77,12 @@ class Printer:
             f"\n{indent}  {'ROOT ' if inst is computation.root else ''}{self.instruction(inst)}"
             for inst in computation.instructions
         )
-        return f"{{{''.join(lines)}\n{indent}}}{self._thread(computation)}"
+        return f"{{{''.join(lines)}\n{indent}}}{self._after_body(computation)}"
 
-    def _thread(self, computation: Computation) -> str:
-        return "" if computation.thread == MAIN_THREAD else f", execution_thread={quoted(computation.thread)}"
+    def _after_body(self, computation: Computation) -> str:
+        thread = "" if computation.thread == MAIN_THREAD else f", execution_thread={quoted(computation.thread)}"
+        config = "" if "backend_config" in self._omitted else computation.backend_config
+        return thread + (config and f", backend_config={write_config(config)}")
 
     def instruction(self, inst: Inst) -> str:
         head = f"{self._reference(inst)} = {self._shape(self._shape_of(inst))} {self._opcode(inst)}"
@@ -182,7 +184,7 @@ class CanonicalPrinter(Printer):
         for inst in order:
             self._indent = indent + "  "
             lines.append(f"\n{indent}  {'ROOT ' if inst is computation.root else ''}{self.instruction(inst)}")
-        return f"{{{''.join(lines)}\n{indent}}}{self._thread(computation)}"
+        return f"{{{''.join(lines)}\n{indent}}}{self._after_body(computation)}"
 
     def _reference(self, inst: Inst) -> str:
         return self._names[inst]

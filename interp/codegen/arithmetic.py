@@ -137,7 +137,7 @@ _COMPLEX: dict[str, Callable[..., Number]] = {
     "imag": lambda x: x[1:],
 }
 _ANY_TYPE = ("copy", "convert", "select", "compare")
-_FLOAT_ONLY = ("complex", "is-finite", "reduce-precision", "total-order-key")
+_FLOAT_ONLY = ("complex", "fma", "is-finite", "reduce-precision", "total-order-key")
 
 
 def supports(opcode: str, type: ElementType) -> bool:
@@ -188,6 +188,14 @@ def _float_op(opcode: str, values: Sequence[Val], type: ElementType, attr: Any) 
     )
 
 
+def _fused_multiply_add(x: Val, y: Val, z: Val, type: ElementType, result: ElementType) -> Number:
+    if type is ElementType.F64 or result is ElementType.F32:
+        return numbers.convert((x.intrinsic("fma", y, z),), type, result)
+    # A result narrower than its register would be rounded twice. The product of two f32 is exact in f64.
+    x, y, z = (each.resize("double") for each in (x, y, z))
+    return numbers.convert((numbers.sum_to_odd(x * y, z),), ElementType.F64, result)
+
+
 def compute(opcode: str, operands: Sequence[Number], type: ElementType, result: ElementType, attr: Any) -> Number:
     """`type` is that of the last operand, which all share but select's first."""
     values = [operand[0] for operand in operands]
@@ -203,6 +211,8 @@ def compute(opcode: str, operands: Sequence[Number], type: ElementType, result: 
             return each(values[0].select, *operands[1:])
         case "compare":
             return (_compare(operands[0], operands[1], type, *attr),)
+        case "fma":
+            return _fused_multiply_add(values[0], values[1], values[2], type, result)
         case "complex":
             return tuple(values)
     if type.is_complex:

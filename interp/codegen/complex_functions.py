@@ -207,6 +207,16 @@ def _exponential_fits(z: Number) -> Val:
 exponential = _guarded("cexp", _moderate_exponential, _exponential_fits)
 
 
+def _exp2(z: Number) -> Number:
+    """A real argument keeps the real function's exact powers of two."""
+    return _select(z[1].equals(0.0), (apply("exp2", z[0]), z[1]), exponential(_scaled(z, math.log(2))))
+
+
+def _log2(z: Number) -> Number:
+    real, imag = _log(z)
+    return z[1].equals(0.0).select(apply("log2", abs(z[0])), real / math.log(2)), imag / math.log(2)
+
+
 def _expm1(z: Number) -> Number:
     x, y = z
     real, imag = exponential(z)
@@ -336,9 +346,11 @@ _OF_DOUBLES: dict[str, Function] = {
     "cosh": _guarded("ccosh", _cosh, _grows_moderately),
     "cosine": _guarded("ccos", lambda z: _cosh((-z[1], z[0])), lambda z: _grows_moderately(z[::-1])),
     "divide": _divide,
+    "exp2": _exp2,
     "exponential-minus-one": _expm1,
     "log": _log,
     "log-plus-one": _log1p,
+    "log2": _log2,
     "logistic": _logistic,
     "power": _power,
     "rsqrt": lambda z: _divide(_one(z), _sqrt(z)),

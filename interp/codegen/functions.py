@@ -44,6 +44,7 @@ _QUARTER_PI = {
 }
 # The first part has so few bits that its product with any exponent is exact.
 _LN2 = {"float": (355 / 512, math.log(2) - 355 / 512), "double": (2977044471 / 2**32, 1.9082149292705877e-10)}
+_LOG2_OF_E_LESS_1_5 = -0.05730495911103659
 _MANTISSA_AND_BIAS = {"float": (23, 127), "double": (52, 1023)}
 
 # Their names in the C library, which computes in f64 what has no vector form, and the sines of huge angles.
@@ -75,14 +76,30 @@ def _split_exponential(x: Val) -> tuple[Val, Val]:
     return shifted.bits() - shifter.bits(), (rest * rest).fma(_polynomial(rest, _EXPM1[x.scalar]), rest)
 
 
+def _scaled_up(exponent: Val, small: Val) -> Val:
+    """2^exponent (1 + small), in two steps, so that it may be denormal or infinite."""
+    half = exponent.binary("ashr", 1)
+    scale = _power_of_two(half)
+    return small.fma(scale, scale) * _power_of_two(exponent - half)
+
+
 def _exponential(x: Val) -> Val:
     low, high = (-104.0, 89.0) if x.scalar == "float" else (-746.0, 710.0)
     # A result that underflows takes a slow path in the processor, and masked softmax inputs all do.
     vanishes = x < low
     exponent, small = _split_exponential(vanishes.select(0.0, x.least(high)))
-    half = exponent.binary("ashr", 1)
-    scale = _power_of_two(half)
-    return vanishes.select(0.0, small.fma(scale, scale) * _power_of_two(exponent - half))
+    return vanishes.select(0.0, _scaled_up(exponent, small))
+
+
+def _exp2(x: Val) -> Val:
+    low, high = (-151.0, 129.0) if x.scalar == "float" else (-1076.0, 1025.0)
+    vanishes, shifter = x < low, x.like(1.5 * 2 ** _MANTISSA_AND_BIAS[x.scalar][0])
+    x = vanishes.select(0.0, x.least(high))
+    shifted = x + shifter
+    fraction, (ln2_high, ln2_low) = x - (shifted - shifter), _LN2[x.scalar]
+    rest = fraction.fma(ln2_high, fraction * ln2_low)
+    small = (rest * rest).fma(_polynomial(rest, _EXPM1[x.scalar]), rest)
+    return vanishes.select(0.0, _scaled_up(shifted.bits() - shifter.bits(), small))
 
 
 def _moderate_expm1(x: Val) -> Val:
@@ -106,7 +123,8 @@ def _logistic(x: Val) -> Val:
     return (x < 0.0).select(small, 1.0) / (small + 1.0)
 
 
-def _log(x: Val, correction: Val | None = None) -> Val:
+def _split_logarithm(x: Val) -> tuple[Val, Val, Val]:
+    """For a positive x: the whole n and the small f for which x = 2^n (1 + f), and log(1 + f) - f."""
     mantissa, bias = _MANTISSA_AND_BIAS[x.scalar]
     denormal = x < 2.0 ** (1 - bias)
     root_half = x.like(math.sqrt(0.5)).bits()
@@ -120,10 +138,25 @@ def _log(x: Val, correction: Val | None = None) -> Val:
         s, half_square = f / (f + 2.0), f * f * 0.5
         series = _polynomial(s * s, [2 / power for power in range(3, 23, 2)])
         beyond_f = s.fma((s * s).fma(series, half_square), -half_square)
-    high, low = _LN2[x.scalar]
-    result = exponent.fma(high, exponent.fma(low, beyond_f + correction if correction else beyond_f) + f)
+    return exponent, f, beyond_f
+
+
+def _within_domain(x: Val, logarithm: Val) -> Val:
     special = x.equals(0.0).select(-math.inf, (x < 0.0).select(math.nan, x))
-    return ((x > 0.0) & (x < math.inf)).select(result, special)
+    return ((x > 0.0) & (x < math.inf)).select(logarithm, special)
+
+
+def _log(x: Val, correction: Val | None = None) -> Val:
+    (exponent, f, beyond_f), (high, low) = _split_logarithm(x), _LN2[x.scalar]
+    return _within_domain(
+        x, exponent.fma(high, exponent.fma(low, beyond_f + correction if correction else beyond_f) + f)
+    )
+
+
+def _log2(x: Val) -> Val:
+    exponent, f, beyond_f = _split_logarithm(x)
+    # 1 / log(2) is taken as 1.5 and a rest, whose own rounding is then too small to show.
+    return _within_domain(x, f.fma(1.5, f.fma(_LOG2_OF_E_LESS_1_5, beyond_f * (1 / math.log(2)))) + exponent)
 
 
 def _log1p(x: Val) -> Val:
@@ -260,10 +293,12 @@ _ANY_WIDTH: dict[str, Callable[..., Val]] = {
     "cosh": lambda x: _hyperbolic(x, is_sine=False),
     "cosine": lambda x: _circular("cos", x),
     "erf": _erf,
+    "exp2": _exp2,
     "exponential": _exponential,
     "exponential-minus-one": _expm1,
     "log": _log,
     "log-plus-one": _log1p,
+    "log2": _log2,
     "logistic": _logistic,
     "sine": lambda x: _circular("sin", x),
     "sinh": lambda x: _hyperbolic(x, is_sine=True),

@@ -147,6 +147,16 @@ def _to_odd_single(double: Val) -> Val:
     return (toward_zero | back.compare("one", double).resize("i32", signed=False)).as_float()
 
 
+def sum_to_odd(x: Val, y: Val) -> Val:
+    """The same for the sum of two f64."""
+    total = x + y
+    taken = total - x
+    error = (x - (total - taken)) + (y - taken)
+    is_inexact = error.compare("one", 0.0)
+    is_too_large = is_inexact & ((error.bits() ^ total.bits()) < 0)
+    return (total.bits() - is_too_large.resize("i64", signed=False) | is_inexact.resize("i64", signed=False)).as_float()
+
+
 def _to_odd_53_bits(long: Val, signed: bool) -> Val:
     """The same for a 64-bit integer on its way through f64."""
     fits = (long + (1 << 53)).compare("ult", 1 << 54) if signed else long.compare("ult", 1 << 53)

@@ -49,9 +49,14 @@ def _obstacle() -> str | None:
         return "it needs a 64-bit, little-endian CPython"
     if not _has_expected_layout():
         return "this Python lays out its lists or arrays in an unknown way"
-    with importing("llvmlite"), collector_paused():
+    with relying_on("llvmlite"), collector_paused():
         import llvmlite.binding as llvm
-    if (found := llvm.get_object_format()) not in ("ELF", "MachO"):
+
+        from hlotool.interp.cpu.target import host_target
+
+        host_target()
+        found = llvm.get_object_format()
+    if found not in ("ELF", "MachO"):
         return f"it cannot load object code in the format {found}"
     return None
 
@@ -63,9 +68,11 @@ def check_available() -> None:
 
 
 @contextmanager
-def importing(package: str) -> Iterator[None]:
-    """Turn a failed import, as of a Numba that refuses the installed NumPy, into Unavailable."""
+def relying_on(package: str) -> Iterator[None]:
+    """Turn a failed import, or a name or a signature that another version of the package lacks, into Unavailable."""
     try:
         yield
     except (ImportError, OSError) as error:
         raise Unavailable(f"{package} cannot be imported ({error})") from None
+    except (AttributeError, TypeError, ctypes.ArgumentError) as error:
+        raise Unavailable(f"this version of {package} is not one that hlotool knows ({error})") from None

@@ -8,7 +8,7 @@ from hlotool.interp.codegen import lapack_library
 from hlotool.interp.codegen.llvm import Unit
 from hlotool.interp.codegen.lowering.module import lower
 from hlotool.interp.cpu.artifact import ENTRY, Artifact, Place
-from hlotool.interp.cpu.availability import importing
+from hlotool.interp.cpu.availability import relying_on
 from hlotool.interp.cpu.buffers import Buffers
 from hlotool.interp.cpu.driver import Driver
 from hlotool.interp.cpu.keys import Request
@@ -47,9 +47,9 @@ def build(
         numbering = {inst: number for number, inst in enumerate(module.instructions())}
         driver = Driver(unit, ENTRY, schedule, buffers, target, numbering, profile)
         parts = split(unit, ENTRY, threads)
-    with phase("import Numba"), importing("Numba"):
-        from hlotool.interp.cpu.jit import compile_parts
     with phase("compile"):
+        with relying_on("llvmlite"):
+            from hlotool.interp.cpu.jit import compile_parts
         objects = compile_parts(parts, threads, check_time)
     allocated = [Place(slot, 0, node.type.text, list(node.dims)) for slot, node in buffers.allocated.items()]
     return Artifact(

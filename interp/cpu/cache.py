@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from hlotool.formats.writing import UNFINISHED, replacing
+from hlotool.ir.errors import UnsupportedError
 from hlotool.ir.graph import Module
 
 MOST_BYTES = 512 << 20
@@ -24,8 +25,10 @@ class Entry(NamedTuple):
 def folder() -> str:
     if chosen := os.environ.get("HLOTOOL_CACHE_DIR"):
         return chosen
-    import platformdirs
-
+    try:
+        import platformdirs
+    except ImportError:
+        raise UnsupportedError("the kernel cache needs the package platformdirs, or HLOTOOL_CACHE_DIR") from None
     return platformdirs.user_cache_dir("hlotool")
 
 

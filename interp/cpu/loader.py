@@ -11,7 +11,7 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from hlotool.interp.cpu.artifact import ENTRY, Artifact
-from hlotool.interp.cpu.availability import Unavailable
+from hlotool.interp.cpu.availability import Unavailable, relying_on
 
 Entry = Callable[[int], None]  # takes the address of the list of slots
 
@@ -32,7 +32,8 @@ def _keep_for_ever(value: Any) -> Any:
 def _linker() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    return _keep_for_ever(llvm.create_lljit_compiler(suppress_errors=True))
+    # The older linker maps each section by itself. On ARM they may then lie further apart than the code can reach.
+    return _keep_for_ever(llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True))
 
 
 def _link(artifact: Artifact) -> int:
@@ -51,7 +52,7 @@ def _link(artifact: Artifact) -> int:
 
 def load(artifact: Artifact) -> Entry:
     """Calling the entry releases the interpreter's lock. Raises Unavailable if the C library lacks a function."""
-    with _LOCK:
+    with _LOCK, relying_on("llvmlite"):
         if artifact.name not in _LOADED:
             _LOADED[artifact.name] = _SIGNATURE(_link(artifact))
         return _LOADED[artifact.name]

@@ -2,6 +2,7 @@
 
 import threading
 import time
+import weakref
 from collections import Counter
 from collections.abc import Generator, Sequence
 from functools import cached_property, partial
@@ -42,6 +43,7 @@ class CudaEngine:
     def __init__(self, module: Module, threads: int | None = None, profile: bool = False) -> None:
         self.module = module
         self.gpu = Gpu()
+        weakref.finalize(self, self.gpu.pool.close).atexit = False  # a result that the caller keeps holds the `Gpu`
         self._timings = Timings() if profile else None
         self.bridge = Bridge(self.gpu, self._timings)
         self._evaluator = Evaluator()

@@ -15,7 +15,43 @@ from hlotool.interp.cuda.replays import Replays
 from hlotool.interp.cuda.threads import Code
 from hlotool.ir.errors import HloError
 
-_Idle = dict[int, list[int]]  # a heap of addresses for each size: taking the lowest lets equal calls get equal ones
+
+class Pool:
+    """Device memory that is kept for the next call. Once it is closed, memory goes straight back to the driver."""
+
+    def __init__(self, driver: Driver) -> None:
+        self._driver, self._is_closed = driver, False
+        # A heap of addresses for each size: taking the lowest lets equal calls get equal ones.
+        self.idle: dict[int, list[int]] = defaultdict(list)
+
+    def take(self, size: int) -> int:
+        with suppress(IndexError):
+            return heapq.heappop(self.idle[size])
+        try:
+            return self._driver.allocate(size)
+        except DeviceMemoryError:
+            self._driver.free(self._drained())
+        return self._driver.allocate(size)
+
+    def give_back(self, address: int, size: int) -> None:
+        heapq.heappush(self.idle[size], address)
+        if self._is_closed:
+            self.close()
+
+    def close(self) -> None:
+        self._is_closed = True
+        # After a failed kernel every call fails, and the run that it belonged to has reported that.
+        with suppress(HloError):
+            self._driver.free(self._drained())
+
+    def _drained(self) -> list[int]:
+        """Other threads may take and return memory meanwhile."""
+        taken = []
+        for addresses in list(self.idle.values()):
+            with suppress(IndexError):
+                while True:
+                    taken.append(addresses.pop())
+        return taken
 
 
 class Buffer:
@@ -23,14 +59,14 @@ class Buffer:
 
     __slots__ = ("_pool", "address", "is_read_only", "size")
 
-    def __init__(self, pool: "Gpu | None", address: int, size: int) -> None:
+    def __init__(self, pool: Pool | None, address: int, size: int) -> None:
         """Without a pool to go back to, the memory is a caller's."""
         self._pool, self.address, self.size = pool, address, size
         self.is_read_only = pool is None  # it outlasts the call, and so must not become a caller's result
 
     def __del__(self) -> None:
         if self._pool and self.size:
-            heapq.heappush(self._pool.idle[self.size], self.address)
+            self._pool.give_back(self.address, self.size)
 
 
 class Gpu:
@@ -40,11 +76,10 @@ class Gpu:
         self.phases: dict[str, float] = {}
         with self.phase("start the driver"):
             self.driver = Driver()
-        self.idle: _Idle = defaultdict(list)
-        self.replays = Replays(self.driver)
+        self.pool, self.replays = Pool(self.driver), Replays(self.driver)
         self._loaded: dict[Code, tuple[Any, Any]] = {}
         self._lock = threading.Lock()
-        weakref.finalize(self, _release, self.driver, self.idle, self.replays, self._loaded).atexit = False
+        weakref.finalize(self, _release, self.driver, self.pool, self.replays, self._loaded).atexit = False
 
     @contextmanager
     def phase(self, title: str) -> Iterator[None]:
@@ -53,15 +88,7 @@ class Gpu:
         self.phases[title] = self.phases.get(title, 0.0) + time.perf_counter() - start
 
     def allocate(self, size: int) -> Buffer:
-        if not size:
-            return Buffer(self, 0, 0)
-        with suppress(IndexError):
-            return Buffer(self, heapq.heappop(self.idle[size]), size)
-        try:
-            return Buffer(self, self.driver.allocate(size), size)
-        except DeviceMemoryError:
-            self.driver.free(_drained(self.idle))
-        return Buffer(self, self.driver.allocate(size), size)
+        return Buffer(self.pool, self.pool.take(size) if size else 0, size)
 
     def copy_of(self, buffer: Buffer) -> Buffer:
         copy = self.allocate(buffer.size)
@@ -79,20 +106,9 @@ class Gpu:
             return self._loaded[code][1]
 
 
-def _drained(idle: _Idle) -> list[int]:
-    """Other threads may take and return memory meanwhile."""
-    taken = []
-    for addresses in list(idle.values()):
-        with suppress(IndexError):
-            while True:
-                taken.append(addresses.pop())
-    return taken
-
-
-def _release(driver: Driver, idle: _Idle, replays: Replays, loaded: dict[Code, tuple[Any, Any]]) -> None:
-    # After a failed kernel every call fails, and the run that it belonged to has reported that.
+def _release(driver: Driver, pool: Pool, replays: Replays, loaded: dict[Code, tuple[Any, Any]]) -> None:
+    pool.close()
     with suppress(HloError):
-        driver.free(_drained(idle))
         replays.trim(0)
         for module, _ in loaded.values():
             driver.unload(module)

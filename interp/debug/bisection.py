@@ -8,13 +8,12 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from hlotool.formats.dumps import load_dump
-from hlotool.formats.load import Choice, read_bytes
+from hlotool.formats.dump import Choice, Dump, History, Stage
+from hlotool.formats.elided import KnownConstants, with_constants
+from hlotool.formats.files import read_bytes
 from hlotool.interp.debug.comparison import Baseline, Comparison, same_inputs
-from hlotool.interp.debug.constants import KnownConstants
-from hlotool.interp.debug.stages import History, Stage, histories
 from hlotool.interp.debug.verdict import Bisection, Culprit, Skipped
-from hlotool.interp.reference.support import fill_elided as with_random_constants
+from hlotool.interp.reference.placeholders import fill_elided as with_random_constants
 from hlotool.interp.runtime.inputs import device_arguments, infeeds
 from hlotool.interp.runtime.job import Job, make_job
 from hlotool.interp.runtime.program import check_supported
@@ -74,7 +73,7 @@ def bisect(
         tell,
     )  # fmt: skip
     report, problems = Bisection([], 0, []), []
-    for history in histories(os.fspath(folder), module):
+    for history in _histories(Dump(folder), module):
         search = _Search(history, settings)
         try:
             found = search.run()
@@ -93,6 +92,20 @@ def bisect(
     if not report.modules:
         raise problems[0]
     return report
+
+
+def _histories(dump: Dump, choice: Choice) -> list[History]:
+    """Of the modules that were dumped more than once, or of the chosen one. The largest is first."""
+    if not dump.is_folder:
+        raise InputError(f"there is no folder {dump.path}")
+    chosen = [each for each in dump.histories if len(each.stages) > 1]
+    if choice is not None:
+        named = [each for each in chosen if choice in each.stages[0].name.spellings]
+        chosen = named or [each for each in chosen if each.module == dump.stage(choice).name.module]
+    if not chosen:
+        flags = "XLA_FLAGS='--xla_dump_to=DIR --xla_dump_hlo_as_text --xla_dump_hlo_pass_re=.*'"
+        raise InputError(f"{dump.path} holds no module at two or more stages; XLA writes them under {flags}")
+    return sorted(chosen, key=lambda each: -os.path.getsize(each.stages[0].path))
 
 
 class _Search:
@@ -157,7 +170,7 @@ class _Search:
         settings, first = self._settings, None
         is_chosen = settings.arguments is not None or settings.inputs or settings.fill
         for path in [] if is_chosen else self._history.snapshots:
-            snapshot = load_dump(path).snapshot
+            snapshot = Stage.of_file(path).contents().snapshot
             if snapshot is None:
                 continue
             try:
@@ -180,7 +193,7 @@ class _Search:
     def _job(self, placement: Placement, arguments: Sequence[Any] | None) -> Job:
         settings, devices = self._settings, range(placement.grid.size)
         if arguments is None:
-            check_memory(placement.module, len(devices), fuses=False, arguments=True)
+            check_memory(placement.module, len(devices), "numpy", arguments=True)
             made = device_arguments(
                 placement.module,
                 placement.grid,
@@ -202,12 +215,13 @@ class _Search:
         job = None
         try:
             module = self._load(stage)
-            guessed = self._constants.guess(module)
+            guessed = self._constants.guesses(module)
+            module = with_constants(module, lambda inst: guessed.get(inst.name))
             placement = self._place(module, baseline.job.placement)
             job = same_inputs(baseline.job, placement, ("the first stage", "this one"))
             comparison = baseline.compare(job, _title(stage), search=False)
             if guessed and not comparison.agrees:
-                raise UnsupportedError(f"it differs, but the values of %{guessed[0]} are left out, and were guessed")
+                raise UnsupportedError(f"it differs, but the values of %{min(guessed)} are left out, and were guessed")
             self._constants.learn(module)  # the result bears the guesses out
             return job, comparison
         except HloError as error:
@@ -226,8 +240,7 @@ class _Search:
         return place(module, self._settings.replicas, partitions)
 
     def _load(self, stage: Stage, may_fill: bool = False) -> Module:
-        module = load_dump(stage.path).module
-        self._constants.fill_in(module)
+        module = with_constants(stage.contents().module, self._constants.by_name)
         if may_fill:
             module = with_random_constants(module, self._settings.seed)
             self._constants.learn(module)
@@ -238,9 +251,9 @@ class _Search:
         history = self._history
         with suppress(HloError):  # a stage that still lacks a constant says so
             if history.snapshots:
-                self._constants.learn(load_dump(history.snapshots[0]).module)
-            for path in history.sources:
-                self._constants.learn_by_shape(load_dump(history.stages[0].path).module, load_dump(path).module)
+                self._constants.learn(Stage.of_file(history.snapshots[0]).module())
+            for source in history.sources:
+                self._constants.learn_by_shape(history.stages[0].contents().module, source.module())
 
     def _culprit(
         self, good: int, good_job: Job, bad: int, job: Job, outcome: Comparison | Sequence[Diagnostic], first: Baseline
@@ -258,4 +271,4 @@ class _Search:
 
 
 def _title(stage: Stage) -> str:
-    return f"stage {stage.name.partition('.')[0]}"
+    return f"stage {stage.name.stage.partition('.')[0]}"

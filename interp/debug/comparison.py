@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hlotool.interp.debug.capture import grid_of
-from hlotool.interp.debug.difference import default_tolerance, difference
 from hlotool.interp.debug.divergence import Distance, Divergence, between_modules
 from hlotool.interp.debug.expectation import expected_outcomes
 from hlotool.interp.debug.findings import Finding, divergence_finding
@@ -19,6 +18,7 @@ from hlotool.interp.debug.rounding import Noise
 from hlotool.interp.debug.shadow import coarsest_float, is_inexact, shadow_of
 from hlotool.interp.debug.tiles import is_partitioned_from, tiled_arguments
 from hlotool.interp.debug.watch import RECORDED_BYTES
+from hlotool.interp.runtime.difference import default_tolerance, difference
 from hlotool.interp.runtime.engine import Trace
 from hlotool.interp.runtime.job import Job, make_job
 from hlotool.interp.runtime.program import BACKENDS, Program, check_supported

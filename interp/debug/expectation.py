@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from hlotool.interp.debug.difference import difference
 from hlotool.interp.debug.outputs import nearest_tile
 from hlotool.interp.runtime.array_files import typed
+from hlotool.interp.runtime.difference import difference
 from hlotool.interp.runtime.results import Outcome, shape_text
 from hlotool.interp.runtime.values import Array, element_type_of
 from hlotool.ir.errors import Diagnostic, HloError, InputError, Note

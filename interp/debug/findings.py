@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from hlotool.interp.debug.difference import absolute_errors
 from hlotool.interp.debug.divergence import Divergence
 from hlotool.interp.debug.nans import Origin, is_by_element
 from hlotool.interp.debug.sources import source_facts
 from hlotool.interp.debug.watch import Event
+from hlotool.interp.runtime.difference import absolute_errors
 from hlotool.interp.runtime.results import number_text
 from hlotool.interp.runtime.values import Array, Value, element_type_of, flatten
 from hlotool.ir.errors import Diagnostic, Note

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hlotool.interp.debug.difference import absolute_errors, difference
 from hlotool.interp.debug.tiles import tiles_of
 from hlotool.interp.runtime.arguments import widened
+from hlotool.interp.runtime.difference import absolute_errors, difference
 from hlotool.interp.runtime.results import Outcome, shape_text
 from hlotool.interp.runtime.values import Array
 from hlotool.ir.errors import HloError

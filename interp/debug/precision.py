@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hlotool.interp.debug.difference import absolute_errors
 from hlotool.interp.debug.outputs import magnitudes
 from hlotool.interp.debug.shadow import is_inexact, shadow_of, with_time_limit
 from hlotool.interp.debug.sources import source_facts
 from hlotool.interp.debug.watch import PLUMBING, Event, Name, Room, name_of, watch
+from hlotool.interp.runtime.difference import absolute_errors
 from hlotool.interp.runtime.job import Job
 from hlotool.interp.runtime.program import Program
 from hlotool.interp.runtime.results import Outcome

@@ -10,10 +10,10 @@ from functools import cached_property
 
 import numpy as np
 
-from hlotool.interp.debug.difference import absolute_errors, default_tolerance
 from hlotool.interp.debug.outputs import OutputComparison, Pair, magnitudes, paired
 from hlotool.interp.debug.shadow import coarsest_float, is_inexact, shadow_of, with_time_limit
 from hlotool.interp.reference.numbers import convert, doubles
+from hlotool.interp.runtime.difference import absolute_errors, default_tolerance
 from hlotool.interp.runtime.job import Job
 from hlotool.interp.runtime.program import Program
 from hlotool.interp.runtime.results import Outcome

@@ -18,12 +18,12 @@ def is_partitioned_from(local: Placement, whole: Placement) -> bool:
 def tiled_arguments(whole: Placement, arguments: Sequence[Value], local: Placement) -> list[list[Value]]:
     """Each partition's share of a global program's arguments, by the shardings of the partitioned parameters."""
     pairs = zip(whole.module.entry.parameters, local.module.entry.parameters, arguments, strict=True)
-    columns = [_shares(*each, local.grid.size) for each in pairs]
+    columns = [_shares(*each, local) for each in pairs]
     return [[column[device] for column in columns] for device in range(local.grid.size)]
 
 
-def _shares(whole: Inst, local: Inst, argument: Value, count: int) -> list[Value]:
-    sharding = local.common.sharding or whole.common.sharding
+def _shares(whole: Inst, local: Inst, argument: Value, placement: Placement) -> list[Value]:
+    sharding, count = placement.module.parameter_sharding(local) or whole.common.sharding, placement.grid.size
     leaves = [
         split(array, parameter_tiling(local, sharding, leaf, shape, count), count)
         for leaf, (array, shape) in enumerate(zip(flatten(argument), whole.shape.leaves(), strict=True))

@@ -4,9 +4,10 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from hlotool.formats.dump import Stage
+from hlotool.formats.stages import PIPELINE_START
 from hlotool.interp.debug.comparison import Comparison
 from hlotool.interp.debug.findings import Finding
-from hlotool.interp.debug.stages import PIPELINE_START, Stage
 from hlotool.ir.errors import Diagnostic, Note
 from hlotool.ir.graph import Inst, Module
 from hlotool.ir.wording import counted
@@ -78,11 +79,11 @@ class Bisection(NamedTuple):
             return []
         notes = [f"the last good stage is {culprit.last_good.path}", f"the first bad stage is {culprit.stage.path}"]
         if culprit.unseen:
-            passes = ", ".join(dict.fromkeys(each.after or each.name for each in culprit.unseen))
+            passes = ", ".join(dict.fromkeys(each.name.passes.after or each.name.stage for each in culprit.unseen))
             notes.append(f"it may also be one of the passes before it whose stages cannot be run: {passes}")
         who = f"the pass {culprit.name}"
-        if culprit.name == PIPELINE_START or not culprit.stage.pipeline:
-            who = f"a pass that was not dumped, before {culprit.stage.name},"
+        if culprit.name == PIPELINE_START or not culprit.stage.name.passes.pipeline:
+            who = f"a pass that was not dumped, before {culprit.stage.name.stage},"
         summary = Diagnostic(f"{who} changes the result of {self.modules[-1]}", None, "bad-pass")
         details = culprit.comparison.diagnostics if culprit.comparison else culprit.failure
         return [summary.replace(notes=tuple(map(Note, notes))), *details]
@@ -94,7 +95,7 @@ class Bisection(NamedTuple):
             "agrees": self.agrees,
             "pass": self.pass_name,
             "module": None if self.agrees else self.modules[-1],
-            "stage": culprit.stage.name if culprit else None,
+            "stage": culprit.stage.name.stage if culprit else None,
             "file": culprit.stage.path if culprit else None,
             "last_good": culprit.last_good.path if culprit else None,
             **(comparison.to_json() if comparison else {"outputs": [], "divergence": None}),

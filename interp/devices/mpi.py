@@ -34,6 +34,8 @@ _BUG_STATUS, _INTERRUPT_STATUS = 70, 130
 _BLOCK_BYTES = 256
 _LENGTH_BYTES = 8
 _STEP_BYTES = 128  # what each rank gives in a step: the length of its news, and the news itself if that fits
+# Where launchers say how many tasks they started, the innermost first: mpiexec may run inside a step of Slurm's.
+_TASK_COUNTS = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 _BYTE = np.dtype(np.uint8)
 
 
@@ -67,11 +69,12 @@ class MpiTransport(Transport):
             raise UnsupportedError(f"the MPI transport needs mpi4py and an MPI library ({hint}): {reason}") from None
         self.rank, self.size = MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size
         self.is_leader = self.rank == 0
-        launched = os.environ.get("PMI_SIZE") or os.environ.get("OMPI_COMM_WORLD_SIZE") or "1"
-        if self.size == 1 and launched != "1":
-            message = f"mpiexec started {launched} ranks, but each sees only itself"
+        launched = next((os.environ[name] for name in _TASK_COUNTS if name in os.environ), str(self.size))
+        if launched != str(self.size):
+            seen = "each sees only itself" if self.size == 1 else f"MPI's world has {self.size}"
             raise UnsupportedError(
-                f"{message}; use the mpiexec of the library that mpi4py loads, {MPI.get_vendor()[0]}"
+                f"the launcher started {launched} ranks, but {seen}; "
+                f"use the mpiexec of the library that mpi4py loads, {MPI.get_vendor()[0]}"
             )
         neighbours: Any = MPI.COMM_WORLD.Split_type(MPI.COMM_TYPE_SHARED)
         self.threads = max(min(usable_cores(), (os.cpu_count() or 1) // neighbours.size), 1)

@@ -72,7 +72,7 @@ class SeveralPrograms(Program):
         for program, (placement,) in enumerate(lineup.programs):
             check_supported(placement)
             if count := sum(device in self.devices for device in lineup.devices_of[program]):
-                check_memory(placement.module, count, fuses=backend != "numpy")
+                check_memory(placement.module, count, backend)
                 checkers[program] = ArgumentChecker(placement.module)
                 engines[program] = make_engine(placement.module, backend, threads, count)
         self._checkers = [checkers[lineup.program_of[device]] for device in self.devices]

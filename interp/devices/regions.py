@@ -2,14 +2,20 @@
 
 import math
 from collections.abc import Sequence
+from functools import reduce
+from types import EllipsisType
 
 import numpy as np
 
 from hlotool.interp.devices.transport import IN_PROCESS, Transport
+from hlotool.interp.runtime.arguments import widened
+from hlotool.interp.runtime.difference import absolute_errors, default_tolerance
 from hlotool.interp.runtime.engine import Device, Engine, Runner, Trace
 from hlotool.interp.runtime.host import Host
-from hlotool.interp.runtime.values import Value, flatten, unflatten
-from hlotool.ir.errors import UnsupportedError
+from hlotool.interp.runtime.results import number_text
+from hlotool.interp.runtime.values import Array, Value, element_type_of, flatten, unflatten
+from hlotool.ir.errors import Diagnostic, HloError, Note, UnsupportedError
+from hlotool.ir.graph import Inst, Module
 from hlotool.ir.shape import tuple_shape
 from hlotool.passes.spmd.placement import Region
 from hlotool.passes.spmd.regions import SHARD_MAP
@@ -38,7 +44,7 @@ class GlobalProgram:
             answer = self._run_region(inst.attrs.region, operands, hosts[0], visit, trace)
 
     def _run_region(self, index: int, operands: Sequence[Value], host: Host, visit: int, trace: Trace | None) -> Value:
-        placement, inputs, outputs = self._regions[index]
+        placement, inputs, outputs, exits = self._regions[index]
         count, shape = placement.grid.size, tuple_shape(placement.module.entry.signature.parameters)
         tiles = [split(leaf, tiling, count) for leaf, tiling in zip(flatten(tuple(operands)), inputs, strict=True)]
         devices = self._transport.devices(count)
@@ -49,7 +55,10 @@ class GlobalProgram:
         own = [(flatten(result), each.outfeed) for result, each in zip(results, hosts, strict=True)]
         everyone = [each for part in self._transport.gather(own) for each in part]
         host.outfeed.extend(value for _, outfeed in everyone for value in outfeed)
-        return tuple(join([leaves[at] for leaves, _ in everyone], tiling) for at, tiling in enumerate(outputs))
+        columns = [[leaves[at] for leaves, _ in everyone] for at in range(len(outputs))]
+        for column, tiling, way_out in zip(columns, outputs, exits, strict=True):
+            _check_copies(column, tiling, way_out, placement.source)
+        return tuple(map(join, columns, outputs))
 
 
 def _windows(tiling: Tiling) -> list[tuple[slice, ...]]:
@@ -64,7 +73,7 @@ def _padded_dims(tiling: Tiling) -> tuple[int, ...]:
 
 def split(whole: Value, tiling: Tiling, count: int) -> list[Value]:
     """The tile of each device. Each is contiguous, as compiled code needs, also where NumPy made the whole a view."""
-    if math.prod(tiling.counts) == 1:
+    if whole is None or math.prod(tiling.counts) * tiling.parts == 1:
         return [None if whole is None else np.require(whole, requirements=("C", "A"))] * count
     if whole.shape != _padded_dims(tiling):
         padded = np.zeros(_padded_dims(tiling), whole.dtype)
@@ -72,17 +81,69 @@ def split(whole: Value, tiling: Tiling, count: int) -> list[Value]:
         whole = padded
     result = [whole] * count
     for devices, window in zip(zip(*tiling.groups, strict=True), _windows(tiling), strict=True):
-        tile = np.ascontiguousarray(whole[window])
-        for device in devices:
-            result[device] = tile
+        tile = np.require(whole[(*window, ...)], requirements=("C", "A"))
+        # Of an unreduced sum, the first of the devices that share it takes all, and the others zeros.
+        other_part = np.zeros_like(tile) if tiling.parts > 1 and tiling.reduction == "sum" else tile
+        for at, device in enumerate(devices):
+            result[device] = other_part if at % tiling.parts else tile
     return result
 
 
-def join(tiles: list[Value], tiling: Tiling) -> Value:
-    """Where several devices hold a tile, the first one's counts."""
-    if math.prod(tiling.counts) == 1:
-        return tiles[tiling.groups[0][0] if tiling.groups else 0]
+def join(tiles: Sequence[Value], tiling: Tiling) -> Value:
+    """The value that the first copy's devices hold."""
+    if not tiling.groups or tiles[0] is None:
+        return tiles[0]
+    found = _tiles_of_copy(tiles, tiling, 0)
+    if len(found) == 1:
+        return found[0]
     whole = np.empty(_padded_dims(tiling), tiles[0].dtype)
-    for device, window in zip(tiling.groups[0], _windows(tiling), strict=True):
-        whole[window] = tiles[device]
+    for tile, window in zip(found, _windows(tiling), strict=True):
+        whole[window] = tile
     return np.ascontiguousarray(whole[tuple(map(slice, tiling.whole.dims))])
+
+
+def _tiles_of_copy(tiles: Sequence[Array], tiling: Tiling, first: int) -> list[Array]:
+    """The tiles that the groups from the `first` on hold between them."""
+    combine = {"sum": np.add, "max": np.maximum, "min": np.minimum}[tiling.reduction]
+    holders = zip(*tiling.groups[first : first + tiling.parts], strict=True)
+    with np.errstate(all="ignore"):
+        return [np.asarray(reduce(combine, [tiles[device] for device in devices])) for devices in holders]
+
+
+def _check_copies(tiles: Sequence[Value], tiling: Tiling, way_out: Inst, module: Module) -> None:
+    """Raise HloError if two devices that are said to hold the same tile differ by more than rounding."""
+    if tiles[0] is None or not tiling.whole.size:
+        return
+    if not tiling.groups:
+        tiling = tiling._replace(counts=(1,) * tiling.tile.rank, groups=tuple((each,) for each in range(len(tiles))))
+    wanted, corners = _tiles_of_copy(tiles, tiling, 0), tiling.corners()
+    for first in range(tiling.parts, len(tiling.groups), tiling.parts):
+        for at, tile in enumerate(_tiles_of_copy(tiles, tiling, first)):
+            if tile is wanted[at] or tile.tobytes() == wanted[at].tobytes():
+                continue
+            unpadded: tuple[slice | EllipsisType, ...] = (
+                *(slice(max(size - start, 0)) for size, start in zip(tiling.whole.dims, corners[at], strict=True)),
+                ...,
+            )
+            if element := _first_disagreement(wanted[at][unpadded], tile[unpadded]):
+                (index, ours, theirs), devices = element, (tiling.groups[0][at], tiling.groups[first][at])
+                place = f" at {[start + step for start, step in zip(corners[at], index, strict=True)]}" if index else ""
+                message = (
+                    f"partitions {devices[0]} and {devices[1]} should hold the same part of %{way_out.name}, "
+                    f"{tiling.whole}, but{place} one has {ours} and the other {theirs}"
+                )
+                notes = [Note("the result's sharding leaves out a mesh axis along which it varies; see out_specs")]
+                if line := module.python_line(way_out):
+                    notes.append(Note(f"%{way_out.name} comes from {line[0]}:{line[1]}"))
+                raise HloError([Diagnostic(message, way_out.span, "replicas-differ", notes=tuple(notes))])
+
+
+def _first_disagreement(first: Array, second: Array) -> tuple[tuple[int, ...], str, str] | None:
+    """Devices that sum in different orders, as around a ring, differ by a few roundings of the largest element."""
+    errors, magnitudes = absolute_errors(first, second), np.abs(widened(first).astype(complex))
+    largest = magnitudes[np.isfinite(magnitudes)].max(initial=0)
+    is_wrong = errors > default_tolerance(element_type_of(first.dtype)) * largest
+    if not is_wrong.any():
+        return None
+    index = tuple(map(int, np.unravel_index(np.argmax(is_wrong), first.shape)))
+    return index, number_text(first[index]), number_text(second[index])

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from hlotool.interp.reference import kernels
 from hlotool.interp.reference.evaluator import Evaluator, ReferenceEngine, evaluate_instruction
 from hlotool.interp.reference.scalar import apply_elementwise
-from hlotool.interp.reference.support import fill_elided, unsupported
 
-__all__ = ["Evaluator", "ReferenceEngine", "apply_elementwise", "evaluate_instruction", "fill_elided", "unsupported"]
+__all__ = ["Evaluator", "ReferenceEngine", "apply_elementwise", "evaluate_instruction"]
 
 
 def _tables() -> Iterator[dict[str, kernels.Kernel]]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from hlotool.interp.reference.fused import exact_product, exact_sum
 from hlotool.interp.runtime.values import Array
 
 _MOST_FACTORS = 100  # a whole power below this is a product, and so is exact where it can be
@@ -89,31 +90,33 @@ def sign(z: Array) -> Array:
     return np.where(size == 0, z, make_complex(scaled.real / size, scaled.imag / size))
 
 
-def _exact_square(x: Array) -> tuple[Array, Array]:
-    """The rounded square and its error, by Dekker's split into halves whose products are exact."""
-    spread = x * (2.0**27 + 1)
-    high = spread - (spread - x)
-    low, square = x - high, x * x
-    return square, high * high - square + 2 * high * low + low * low
-
-
 def _compensated_sum(total: Array, *terms: Array) -> Array:
     """As accurate as a sum in twice the precision."""
     errors = np.zeros_like(total)
     for term in terms:
-        before, total = total, total + term
-        taken = total - before
-        errors = errors + ((before - (total - taken)) + (term - taken))
+        total, error = exact_sum(total, term)
+        errors = errors + error
     return np.asarray(total + errors)
 
 
 def log1p(z: Array) -> Array:
     # |1 + z|² - 1 is 2x + x² + y², which cancels all along a circle through 0. Left of -1/2, 1 + x is exact.
     x, y = z.real, z.imag
-    (x_square, x_error), (y_square, y_error) = _exact_square(x), _exact_square(y)
+    (x_square, x_error), (y_square, y_error) = exact_product(x, x), exact_product(y, y)
     excess = _compensated_sum(2 * x, y_square, x_square, y_error, x_error)
     plain = np.log(make_complex(1 + x, y))
     return make_complex(np.where((x > -0.5) & (_larger_part(z) < 2), np.log1p(excess) / 2, plain.real), plain.imag)
+
+
+def exp2(z: Array) -> Array:
+    """A real argument keeps the real function's exact powers of two."""
+    result: Array = np.exp(_scaled(z, math.log(2)))
+    return np.where(z.imag == 0, make_complex(np.exp2(z.real), z.imag), result)
+
+
+def log2(z: Array) -> Array:
+    log = np.log(z)
+    return make_complex(np.where(z.imag == 0, np.log2(np.abs(z.real)), log.real / math.log(2)), log.imag / math.log(2))
 
 
 def expm1(z: Array) -> Array:

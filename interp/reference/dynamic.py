@@ -119,6 +119,10 @@ def _agreeing(inst: Inst, operands: Sequence[Array]) -> list[Array]:
         sizes = _taken(wanted, bounds, dims[0])
         batching = getattr(inst.attrs, "operand_batching_dims", ())
         dims[0] = [now if axis in batching else max(now, sizes[axis]) for axis, now in enumerate(dims[0])]
+    elif inst.opcode == "slice":
+        # One element of a dynamic dimension is static, and beyond the end it is zero.
+        ends = zip(dims[0], inst.attrs.slice, inst.shape.dims, strict=True)
+        dims[0] = [max(now, cut.start + 1) if size == 1 else now for now, cut, size in ends]
     elif inst.opcode == "scatter":
         for x, y in _window_axes(inst):
             if inst.operands[-1].shape.dims[y] == bounds[x]:  # a window of a whole dimension follows its size
@@ -144,8 +148,8 @@ def _fft_length(inst: Instruction[a.Fft], actual: tuple[int, ...]) -> tuple[int,
 
 
 def _taken(wanted: Sequence[int], declared: Sequence[int], actual: Sequence[int]) -> tuple[int, ...]:
-    """A slice of a whole dimension follows its size at run time."""
-    return tuple(now if size == bound else size for size, bound, now in zip(wanted, declared, actual, strict=True))
+    """A slice of a whole dimension follows its size at run time, unless it is of one element."""
+    return tuple(now if size == bound != 1 else size for size, bound, now in zip(wanted, declared, actual, strict=True))
 
 
 def _at_sizes(inst: Inst, arrays: Sequence[Array]) -> Inst:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from hlotool.interp.reference import complex_functions, integers
+from hlotool.interp.reference.fused import fused_multiply_add
 from hlotool.interp.reference.numbers import doubles, signed_bits, total_order_key, working_type
 from hlotool.interp.runtime.values import Array, dtype_of
 from hlotool.ir import attrs as a
@@ -112,11 +113,14 @@ _FLOAT: dict[str, Function] = {
     "complex": complex_functions.make_complex,
     "divide": np.divide,
     "erf": in_doubles(erf),
+    "exp2": in_doubles(np.exp2),
     "exponential-minus-one": in_doubles(np.expm1),
     "floor": np.floor,
+    "fma": fused_multiply_add,
     "imag": np.zeros_like,
     "is-finite": np.isfinite,
     "log-plus-one": in_doubles(np.log1p),
+    "log2": in_doubles(np.log2),
     "logistic": in_doubles(logistic),
     "maximum": maximum,
     "minimum": minimum,
@@ -136,9 +140,11 @@ _COMPLEX: dict[str, Function] = {
     "abs": lambda z: np.hypot(doubles(z.real), doubles(z.imag)),
     "atan2": in_doubles(complex_functions.atan2),
     "divide": complex_divide,
+    "exp2": in_doubles(complex_functions.exp2),
     "exponential-minus-one": in_doubles(complex_functions.expm1),
     "imag": np.imag,
     "log-plus-one": in_doubles(complex_functions.log1p),
+    "log2": in_doubles(complex_functions.log2),
     "logistic": in_doubles(complex_functions.logistic),
     "multiply": complex_functions.multiply,
     "power": in_doubles(complex_functions.power),

@@ -10,11 +10,11 @@ from hlotool.interp.reference.numbers import conform
 from hlotool.interp.runtime.engine import Device, Meeting, Steps
 from hlotool.interp.runtime.values import Array, Value, dtype_of, zeros
 from hlotool.ir import attrs as a
+from hlotool.ir.effects import Effects
 from hlotool.ir.errors import HloError, LimitError
 from hlotool.ir.graph import Computation, Inst, Instruction, Module
 from hlotool.ir.op import Trait
 from hlotool.ir.shape import Shape
-from hlotool.passes.analysis.effects import Effects
 from hlotool.passes.analysis.liveness import is_idle_loop, last_uses, live_instructions
 
 Iterations = tuple[int, ...]  # of the loops around an instruction, outermost first

@@ -123,6 +123,7 @@ KERNELS: dict[str, Kernel] = {
     "reshape": lambda inst, x: x.reshape(inst.shape.dims),
     "reverse": lambda inst, x: np.flip(x, inst.attrs.dimensions),
     "select": lambda inst, chosen, on_true, on_false: np.where(chosen, *_alike(inst, on_true, on_false)),
+    "shuffle": lambda inst, x: np.roll(x, [-shift for shift in inst.attrs.shifts], inst.attrs.dimensions),
     "slice": static_slice,
     "transpose": lambda inst, x: x.transpose(inst.attrs.dimensions),
     "tuple": lambda inst, *elements: elements,

@@ -156,3 +156,26 @@ def owned(value: Value) -> Value:
     if isinstance(value, tuple):
         return tuple(map(owned, value))
     return None if value is None else np.array(value)
+
+
+def unshared(value: Value, taken: set[int]) -> Value:
+    """An `owned` value with a copy of each array whose memory is `taken`, to which that of the others is added."""
+    if type(value) is tuple:
+        return tuple([unshared(each, taken) for each in value])
+    owner = value
+    while isinstance(owner, np.ndarray) and owner.base is not None:
+        owner = owner.base
+    if value is not None and id(owner) in taken:
+        return value.copy()
+    taken.add(id(owner))
+    return value
+
+
+def read_only(value: Value) -> Value:
+    """Views of the arrays that cannot be written to."""
+    if type(value) is tuple:
+        return tuple(map(read_only, value))
+    if value is not None:
+        value = value.view()
+        value.setflags(write=False)
+    return value

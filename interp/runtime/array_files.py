@@ -5,7 +5,7 @@ import os
 import re
 import stat
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import IO
 
 import numpy as np
@@ -21,6 +21,7 @@ Named = dict[str, Array]
 
 _NPY, _ZIP = b"\x93NUMPY", b"PK"
 _NUMBERED = re.compile(r"(?:arr_|input_|output_)?\d+")  # as NumPy and hlotool name arrays that have no names
+_STEM_AND_NUMBER = re.compile(r"(\D*)(\d{1,9})")
 _NAMES_SHOWN = 6
 _SHAPED = re.compile(r"[\s(]*[a-z]\w*\[")
 _ONE_FOR_MANY = re.compile(r"\[[^\]]+\](?:\{[^{}]*\}\s)?\s*[^\s{]")
@@ -89,11 +90,15 @@ def _read_file(file: IO[bytes]) -> Named:
             if not name.endswith("/") and not name.startswith("__MACOSX/") and not name.endswith(".DS_Store"):
                 with archive.open(name) as member:
                     found[name.removesuffix(".npy")] = _read_npy(member)
-    # Names that differ only in a number, as NumPy's arr_0 and arr_1 do, go by that number.
-    numbered = [re.fullmatch(r"(\D*)(\d{1,9})", name) for name in found]
-    if all(numbered) and len({each[1] for each in numbered if each}) == 1:
-        return {each[0]: found[each[0]] for each in sorted(filter(None, numbered), key=lambda each: int(each[2]))}
-    return found
+    if not is_numbered(found):
+        return found
+    return dict(sorted(found.items(), key=lambda item: int(_STEM_AND_NUMBER.sub(r"\2", item[0]))))
+
+
+def is_numbered(names: Iterable[str]) -> bool:
+    """Whether names differ only in a number at their ends, as NumPy's arr_0 and arr_1 do. That is their order."""
+    parts = [_STEM_AND_NUMBER.fullmatch(name) for name in names]
+    return all(parts) and len({each[1] for each in parts if each}) == 1
 
 
 def _read_snapshot(file: IO[bytes]) -> Named:

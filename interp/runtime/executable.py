@@ -2,11 +2,11 @@
 
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 from hlotool.interp.devices.transport import Transport
-from hlotool.interp.runtime.arguments import owned
+from hlotool.interp.runtime.arguments import owned, read_only, unshared
 from hlotool.interp.runtime.engine import Trace
 from hlotool.interp.runtime.host import Host
 from hlotool.interp.runtime.profile import Profile, profile_of
@@ -28,7 +28,7 @@ class Executable:
     """A module that is ready to run, from any thread.
 
     Arrays are NumPy arrays in logical order, tuples are tuples, and a token is None. Arguments are read
-    in place and never written. Results are the caller's; devices with equal results may share an array.
+    in place and never written. Each array of the results is the caller's, and shares its memory with no other.
     """
 
     def __init__(
@@ -80,7 +80,8 @@ class Executable:
         if self._program.grid.size != 1 or self._count != 1:
             raise InputError(f"the module runs on {self._program.grid}; call run_devices with arguments for each")
         self._runs += 1
-        return self._program.run_one(arguments, Host((0, 0)))
+        result = self._program.run_one(arguments, Host((0, 0)))
+        return unshared(result, set()) if type(result) is tuple else result
 
     def call_on_gpu(self, *arguments: Any) -> Any:
         """Run on the one device with the cuda backend, and leave the results on the GPU.
@@ -100,12 +101,14 @@ class Executable:
         infeed: Sequence[Iterable[Any]] | None = None,
         outfeed: Sequence[list[Any]] | None = None,
         trace: Trace | None = None,
+        writable: bool = True,
     ) -> list[Any]:
         """Run on all devices. There is one argument list and one result for each, replica-major.
 
         `seed` is for `rng` instructions, and `timeout` is in seconds. `infeed` holds each device's arrays,
         and `outfeed` a list for each device, to which its outfeeds are appended. `trace` gets a line for each
-        meeting of devices.
+        meeting of devices. Without `writable`, the arrays are read-only, and devices with equal results may share one:
+        that saves a copy for each device after a collective.
         """
         count = self._count
         if len(arguments) != count:
@@ -114,8 +117,9 @@ class Executable:
             raise InputError(f"the seed must not be negative, but is {seed}")
         deadline = None if timeout is None else time.monotonic() + timeout
         self._runs += 1
+        hand_over = partial(unshared, taken=set()) if writable else read_only
         if count == 1 and infeed is None and outfeed is None and trace is None and not self._program.transport:
-            return [self._program.run_one(arguments[0], Host((seed, 0), (), None, deadline))]
+            return [hand_over(self._program.run_one(arguments[0], Host((seed, 0), (), None, deadline)))]
         hosts = [Host((seed, device), (), None, deadline) for device in self.devices]
         for name, feeds in (("infeed", infeed), ("outfeed", outfeed)):
             if feeds is not None and len(feeds) != count:
@@ -126,12 +130,12 @@ class Executable:
         try:
             if transport:
                 transport.deadline = deadline
-            return self._program.run(arguments, hosts, trace)
+            return list(map(hand_over, self._program.run(arguments, hosts, trace)))
         finally:
             if transport:
                 transport.deadline = None
             for host, collected in zip(hosts, outfeed or (), strict=False):
-                collected.extend(map(owned, host.outfeed))
+                collected.extend(hand_over(owned(each)) for each in host.outfeed)
 
     def profile(self, *arguments: Any) -> Profile:
         """Run once, with these arguments on every device, and return the time of each kernel.
@@ -141,7 +145,7 @@ class Executable:
         if not self._is_profiled:
             self._profiled_twin = self._profiled_twin or Executable(*self._settings, profile=True)
             return self._profiled_twin.profile(*arguments)
-        self.run_devices([arguments] * self._count)
+        self.run_devices([arguments] * self._count, writable=False)
         return self.recorded_profile()
 
     def recorded_profile(self) -> Profile:

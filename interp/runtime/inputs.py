@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from operator import itemgetter
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from hlotool.ir.graph import Inst, Module
 from hlotool.ir.shape import Shape
 from hlotool.ir.types import ElementType
 from hlotool.ir.wording import counted
-from hlotool.passes.analysis.names import output_names, parameter_names
+from hlotool.passes.analysis.names import known_name, output_names, parameter_names
 from hlotool.passes.spmd.grid import Grid
 from hlotool.passes.spmd.placement import Placement, place
 
@@ -52,7 +53,7 @@ def device_arguments(
     if fill not in FILLS:
         raise InputError(f"there is no fill {fill!r}; the fills are {', '.join(FILLS)}")
     parameters = module.entry.parameters
-    supplied = supplied_arrays([each for each in parameters if _array_leaves(each.shape)], given)
+    supplied = supplied_arrays(module, given)
     columns = []
     for number, parameter in enumerate(parameters):
         leaves: list[list[Value]] = []
@@ -61,7 +62,7 @@ def device_arguments(
             if not leaf.is_array:
                 leaves.append([None] * len(devices))
             elif parameter in supplied:
-                leaves.append(_dealt(next(own), parameter, position, grid, devices, cast))
+                leaves.append(_dealt(next(own), module, parameter, position, grid, devices, cast))
             elif fill in ("random", "device-id"):
                 leaves.append([filled(leaf, fill, device, (seed, number, position)) for device in devices])
             else:
@@ -74,8 +75,25 @@ def _array_leaves(shape: Shape) -> list[Shape]:
     return [leaf for leaf in shape.leaves() if leaf.is_array]
 
 
-def supplied_arrays(parameters: list[Inst], given: Sequence[str]) -> dict[Inst, list[Array]]:
-    """The arrays that the inputs give to each parameter. A tuple takes one for each array in it."""
+def supplied_arrays(module: Module, given: Sequence[str]) -> dict[Inst, list[Array]]:
+    """The arrays that the inputs give to each parameter of the entry. A tuple takes one for each array in it.
+
+    An export has its weights in files, so the inputs are the model's own arguments.
+    """
+    parameters = [each for each in module.entry.parameters if _array_leaves(each.shape)]
+    if not module.bindings:
+        return _supplied(parameters, given)
+    bindings = [(each, module.bindings.get(each.name)) for each in parameters]
+    files = {each: path for each, path in bindings if isinstance(path, str)}
+    weights = {each: list(array_files.read(path, "the weight").values()) for each, path in files.items()}
+    by_position = dict(sorted(((at, each) for each, at in bindings if isinstance(at, int)), key=itemgetter(0)))
+    if not (len(given) == 1 and array_files.is_archive(given[0])):
+        # The export leaves out the arguments that the model does not use.
+        given = [text for at, text in enumerate(given) if at in by_position or at > max(by_position, default=-1)]
+    return weights | _supplied(list(by_position.values()), given)
+
+
+def _supplied(parameters: list[Inst], given: Sequence[str]) -> dict[Inst, list[Array]]:
     needs = {parameter: len(_array_leaves(parameter.shape)) for parameter in parameters}
     if len(given) == 1 and array_files.is_archive(given[0]):
         named = array_files.read(given[0], "the input")
@@ -85,6 +103,8 @@ def supplied_arrays(parameters: list[Inst], given: Sequence[str]) -> dict[Inst, 
         if len(named) != sum(needs.values()):
             found, wanted = counted(len(named), "array"), sum(needs.values())
             raise InputError(f"the input {given[0]} holds {found}, but the module's parameters take {wanted}")
+        if not by_name and not array_files.is_numbered(named):
+            _refuse_swappable(parameters, named, given[0])
         remaining: Iterator[Array] = iter(by_name or named.values())
         return {parameter: list(islice(remaining, count)) for parameter, count in needs.items()}
     if len(given) > len(parameters):
@@ -99,10 +119,28 @@ def supplied_arrays(parameters: list[Inst], given: Sequence[str]) -> dict[Inst, 
     return supplied
 
 
-def _dealt(array: Array, parameter: Inst, position: int, grid: Grid, devices: range, cast: bool) -> list[Value]:
+def _refuse_swappable(parameters: list[Inst], named: array_files.Named, path: str) -> None:
+    """Arrays whose names say nothing are taken in order, which is safe only if no other order would fit too."""
+    leaves = [(parameter, leaf) for parameter in parameters for leaf in _array_leaves(parameter.shape)]
+    alike: dict[tuple[int, ...], list[tuple[str, Inst, ElementType | None]]] = {}
+    for (name, array), (parameter, leaf) in zip(named.items(), leaves, strict=True):
+        exact_type = leaf.element_type if _has_type(array, leaf.element_type) else None
+        for other, owner, other_type in alike.setdefault(leaf.dims, []):
+            if None in (exact_type, other_type) or exact_type is other_type:
+                first, second = known_name(owner), known_name(parameter)
+                raise InputError(
+                    f"no name in {path} is a parameter's, and `{other}` and `{name}` would fit `{first}` and "
+                    f"`{second}` in either order; name the arrays after the parameters, or save them without names"
+                )
+        alike[leaf.dims].append((name, parameter, exact_type))
+
+
+def _dealt(
+    array: Array, module: Module, parameter: Inst, position: int, grid: Grid, devices: range, cast: bool
+) -> list[Value]:
     """Each device's value of one leaf of a parameter. A global array is cut by the leaf's sharding."""
     leaves, name = list(parameter.shape.leaves()), parameter_name(parameter)
-    shape, sharding = leaves[position], parameter.common.sharding
+    shape, sharding = leaves[position], module.parameter_sharding(parameter)
     is_global = grid.partitions > 1 and sharding and array.ndim == shape.rank and array.shape != shape.dims
     if not is_global:
         return _spread(array, shape, name, grid.size, devices, cast)

@@ -50,7 +50,7 @@ def make_job(
     if seed < 0:
         raise InputError(f"the seed must not be negative, but is {seed}")
     if arguments is None:
-        check_memory(placement.module, count, fuses=False, arguments=True)
+        check_memory(placement.module, count, "numpy", arguments=True)
         arguments = device_arguments(placement.module, placement.grid, range(count), (), "random", seed)
     elif not isinstance(arguments, list | tuple):
         raise InputError(f"the arguments must be a list, not {type(arguments).__name__}")

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any
 from hlotool.interp.runtime.arguments import ArgumentChecker, owned
 from hlotool.interp.runtime.engine import Device, Engine, Runner, Trace, result_of
 from hlotool.interp.runtime.host import Host
+from hlotool.interp.runtime.support import unsupported
 from hlotool.interp.runtime.system import check_memory
 from hlotool.interp.runtime.tiers import AutoEngine, compiled_engine, needs_the_reference
 from hlotool.interp.runtime.values import Value
 from hlotool.ir.errors import Diagnostic, InputError, LimitError, UnsupportedError
-from hlotool.ir.graph import Inst, Module
+from hlotool.ir.graph import Module
 from hlotool.passes.spmd.placement import Placement, with_fewer_meetings
 
 if TYPE_CHECKING:
@@ -67,7 +68,7 @@ class Program:
         self.module, self.grid, self.transport = placement.module, placement.grid, transport
         self.devices = local_devices(placement, transport)
         check_supported(placement)
-        check_memory(self.module, len(self.devices), fuses=backend != "numpy")
+        check_memory(self.module, len(self.devices), backend)
         self._check = ArgumentChecker(self.module).__call__
         self.engine = make_engine(self.module, backend, threads, len(self.devices), profile)
         # The tiers may differ in their last bits, so all ranks take the one that a single process would.
@@ -134,18 +135,5 @@ def local_devices(placement: Placement, transport: "Transport | None") -> range:
 def check_supported(placement: Placement) -> None:
     """Raise UnsupportedError with every instruction that cannot run."""
     modules = [placement.module, *(region.placement.module for region in placement.regions)]
-    # Only the reference engine knows, and a compiled module should not have to wait for its import.
-    if any(_is_unusual(inst) for module in modules for inst in module.instructions()):
-        from hlotool.interp.reference import unsupported
-
-        if found := dict.fromkeys(problem for module in modules for problem in unsupported(module)):
-            raise UnsupportedError(found)
-
-
-def _is_unusual(inst: Inst) -> bool:
-    opcode, element_type = inst.op.name, inst.shape.element_type
-    if opcode == "constant":
-        return bool(inst.attrs.literal.is_elided)
-    if opcode in ("dot", "convolution"):
-        return bool(getattr(inst.attrs, "sparsity", None) or getattr(inst.attrs, "sparsity_config", None))
-    return opcode == "custom-call" or not inst.shape.is_static or element_type.text in ("opaque", "c64", "c128")
+    if found := dict.fromkeys(problem for module in modules for problem in unsupported(module)):
+        raise UnsupportedError(found)

@@ -20,7 +20,7 @@ def refined_for_inputs(module: Module, given: Sequence[str]) -> Module:
     """Refine for the files and literals that `make_arguments` takes as inputs."""
     parameters = [each for each in module.entry.parameters if any(leaf.is_array for leaf in each.shape.leaves())]
     typed = [_with_shape(text, each.shape) for text, each in zip(given, parameters, strict=False)]
-    supplied = supplied_arrays(parameters, [*typed, *given[len(typed) :]])
+    supplied = supplied_arrays(module, [*typed, *given[len(typed) :]])
     signature = []
     for parameter in module.entry.parameters:
         if is_unbounded(parameter.shape) and parameter not in supplied:

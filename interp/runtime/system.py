@@ -18,15 +18,22 @@ _MEMORY_GROUPS = (
 _QUOTA_FILES = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))
 
 
-def check_memory(module: Module, devices: int, fuses: bool, arguments: bool = False) -> None:
+def check_memory(module: Module, devices: int, backend: str, arguments: bool = False) -> None:
     """Raise LimitError if the devices cannot fit. `arguments` says that those are still to be allocated."""
     check_extents(module)
-    everything = devices * sum(inst.shape.byte_size for inst in module.instructions())
+    is_on_gpu = backend == "cuda"  # where an allocation that fails is reported; only the arguments are made here
+    if is_on_gpu and not arguments:
+        return
+    held = module.entry.parameters if is_on_gpu else module.instructions()
+    everything = devices * sum(inst.shape.byte_size for inst in held)
     if everything < _SURELY_FITS or (free := free_memory()) > everything:
         return
-    from hlotool.passes.analysis.memory import estimate
+    from hlotool.passes.analysis.memory import Need, estimate
 
-    need = estimate(module, devices, fuses, arguments)
+    if is_on_gpu:
+        need = Need(everything, max(module.entry.parameters, key=lambda inst: inst.shape.byte_size))
+    else:
+        need = estimate(module, devices, backend != "numpy", arguments)
     if need.size > free:
         where = f" on {devices:,} devices" if devices > 1 else ""
         message = f"the run needs about {in_units(need.size)} of memory{where}, but {in_units(free)} is free"

@@ -113,7 +113,7 @@ class CostModel:
             return _APPLICATIONS[opcode](inst) * callees
         if opcode in _FLOPS:
             return _FLOPS[opcode](inst)
-        return inst.shape.size if opcode in _ARITHMETIC else 0
+        return inst.shape.size * (2 if opcode == "fma" else 1) if opcode in _ARITHMETIC else 0
 
     def _body_flops(self, computation: Computation) -> int:
         """Recursion is over nested calls only, whose depth the verifier limits."""

@@ -4,8 +4,8 @@ from collections.abc import Container, Hashable, Iterable, Sequence
 from typing import TypeVar
 
 from hlotool.ir.attrs import While
+from hlotool.ir.effects import Effects
 from hlotool.ir.graph import Computation, Inst, Instruction
-from hlotool.passes.analysis.effects import Effects
 
 V = TypeVar("V", bound=Hashable)
 

@@ -3,14 +3,12 @@
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from hlotool.ir import limits
 from hlotool.ir.common import Common, Header
+from hlotool.ir.equality import comparable, in_one_spelling
 from hlotool.ir.errors import InputError
 from hlotool.ir.fields import Field, Syntax, fields_of
 from hlotool.ir.graph import Inst, Module
-from hlotool.ir.groups import IotaList
 from hlotool.ir.shape import Shape
-from hlotool.ir.values import Sharding
 from hlotool.ir.wording import suggestion
 from hlotool.text.codecs import write_value
 from hlotool.text.literals import write_literal
@@ -54,7 +52,7 @@ class Properties:
         """Equal for instructions between which `changes` finds nothing."""
         own = self._known.get(id(inst.attrs))
         if own is None:
-            own = self._known[id(inst.attrs)] = self.number(self._values(inst.attrs, inst.op.fields))
+            own = self._known[id(inst.attrs)] = self.number(self._values(in_one_spelling(inst.attrs), inst.op.fields))
         common = -1 if _says_nothing(inst.common) else self._known.get(id(inst.common))
         if common is None:
             values = self._values(inst.common, self._common_fields), inst.common.unknown
@@ -72,7 +70,9 @@ class Properties:
         if before.opcode != after.opcode:
             yield Change("opcode", before.opcode, after.opcode)
         if type(before.attrs) is type(after.attrs):
-            yield from self._field_changes(before.attrs, after.attrs, before.op.fields)
+            yield from self._field_changes(
+                in_one_spelling(before.attrs), in_one_spelling(after.attrs), before.op.fields
+            )
         yield from self.common_changes(before, after)
 
     def common_changes(self, before: Inst, after: Inst) -> Iterator[Change]:
@@ -114,24 +114,11 @@ class Properties:
         return tuple([self._comparable(field, getattr(record, field.name)) for field in fields if not field.calls])
 
     def _comparable(self, field: Field, value: Any) -> Hashable:
-        """One value for all the ways in which the formats write the same thing."""
-        if value is None:
-            return None
-        match field.syntax:
-            case Syntax.REPLICA_GROUPS if value.id_count <= limits.EXPANDED_IDS:
-                return tuple(value.groups)
-            case Syntax.SHARDING:
-                return _plain_sharding(value)
-            case Syntax.STRING_MAP:
-                return frozenset(value)
-            case Syntax.SHAPE:
-                return self._shape_text(value)
-            case Syntax.SHAPE_LIST:
-                return tuple(map(self._shape_text, value))
-            case Syntax.CHOICE_LIST if set(value) <= {"default"}:
-                return ()
-        comparable: Hashable = value
-        return comparable
+        if value is not None and field.syntax is Syntax.SHAPE:
+            return self._shape_text(value)
+        if value is not None and field.syntax is Syntax.SHAPE_LIST:
+            return tuple(map(self._shape_text, value))
+        return comparable(field, value)
 
     def _field_changes(self, before: Any, after: Any, fields: Iterable[Field]) -> Iterator[Change]:
         for field in fields:
@@ -159,13 +146,6 @@ def _known_aspect(word: str) -> str:
 def _signature_shapes(module: Module) -> list[Shape]:
     signature = module.entry.signature
     return [*signature.parameters, signature.result]
-
-
-def _plain_sharding(sharding: Sharding) -> Sharding:
-    devices = sharding.devices
-    if isinstance(devices, IotaList) and devices.count <= limits.EXPANDED_IDS:
-        devices = tuple(devices.expand())
-    return sharding.replace(metadata=(), devices=devices, elements=tuple(map(_plain_sharding, sharding.elements)))
 
 
 def _value_text(field: Field, value: Any) -> str:

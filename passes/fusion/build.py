@@ -42,8 +42,7 @@ class FusedModuleBuilder:
         self._listed.append(self._built[computation])
 
     def rebuild(self, computation: Computation, graph: Graph) -> dict[Group, Kernel]:
-        new = self._built[computation] = Computation(computation.name, computation.thread, computation.form)
-        new.spelling, new.span = computation.spelling, computation.span
+        new = self._built[computation] = computation.emptied()
         values: dict[Inst, Inst] = {}
         kernels: dict[Group, Kernel] = {}
         plan = _plan(graph)
@@ -74,7 +73,7 @@ class FusedModuleBuilder:
         reached = set(callees_first(starts))
         computations = [each for each in self._listed if each in reached]
         module = Module(old.name, computations, self._built[old.entry], old.header, old.stack_frames)
-        module.spelling, module.span = old.spelling, old.span
+        module.spelling, module.span, module.bindings = old.spelling, old.span, old.bindings
         return module
 
     def _fusion(self, group: Group, body: Computation, operands: list[Inst]) -> Inst:

@@ -1,11 +1,11 @@
 """What the policies need to know about one instruction, or one fusion that the module already has."""
 
 from hlotool.ir import attrs as a
+from hlotool.ir.effects import Effects
 from hlotool.ir.graph import Computation, Inst, Instruction, Module
 from hlotool.ir.op import Trait
 from hlotool.ir.shape import Shape, same_layouts
 from hlotool.passes.analysis.cost import CostModel
-from hlotool.passes.analysis.effects import Effects
 from hlotool.passes.fusion.access import (
     SAME,
     Access,

@@ -3,11 +3,11 @@
 from collections.abc import Hashable
 
 from hlotool.ir.attrs import Broadcast
+from hlotool.ir.effects import Effects
 from hlotool.ir.graph import Computation, Inst, Module
 from hlotool.ir.op import Trait
 from hlotool.ir.ops import opcodes_with
 from hlotool.ir.shape import same_layouts
-from hlotool.passes.analysis.effects import Effects
 
 _MERGEABLE = opcodes_with(Trait.ELEMENTWISE | Trait.VIEW) | {"constant", "iota", "reduce", "concatenate", "pad"}
 _MOST_REDUCER_INSTRUCTIONS = 32

@@ -6,13 +6,13 @@ Every meeting stops all devices, and over MPI it costs a round. Each array is st
 from collections.abc import Hashable
 from typing import NamedTuple
 
+from hlotool.ir.effects import Transitive
 from hlotool.ir.graph import Computation, Inst, Module
 from hlotool.ir.groups import GroupMode
 from hlotool.ir.op import Trait
 from hlotool.ir.ops import has_own_side_effect
 from hlotool.ir.rewriter import Rewriter
 from hlotool.ir.shape import tuple_shape
-from hlotool.passes.analysis.effects import Transitive
 from hlotool.passes.analysis.reducers import Monoid, classify
 from hlotool.passes.analysis.trips import TripCounts
 from hlotool.passes.spmd.meetings import is_stop

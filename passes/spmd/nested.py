@@ -4,18 +4,18 @@ There each device holds the whole of a value, so entering takes a slice and leav
 """
 
 import math
+from collections.abc import Mapping
 
 from hlotool.ir import attrs as a
-from hlotool.ir.cursor import Cursor
+from hlotool.ir.cursor import Cursor, scalar_computation
 from hlotool.ir.errors import HloError, UnsupportedError
 from hlotool.ir.graph import Inst, Module
 from hlotool.ir.groups import ListGroups
-from hlotool.ir.literal import Literal
 from hlotool.ir.rewriter import Rewriter
 from hlotool.ir.shape import Shape
 from hlotool.ir.types import ElementType
 from hlotool.passes.spmd.manual import SPLITS, is_marker
-from hlotool.passes.spmd.tilings import Tiling, tilings
+from hlotool.passes.spmd.tilings import REDUCTION_OPCODES, Tiling, tilings
 
 
 def localise(module: Module, partitions: int | None) -> Module:
@@ -27,9 +27,14 @@ def localise(module: Module, partitions: int | None) -> Module:
         cursor, cross = edit.at(inst), _take_tile if is_marker(inst, SPLITS) else _gather_tiles
         leaves = [leaf for operand in inst.operands for leaf in cursor.leaves(operand)]
         for index, tiling in enumerate(found):
-            if math.prod(tiling.counts) > 1:
+            if math.prod(tiling.counts) * tiling.parts > 1:
                 _check(inst, tiling, partitions)
+            if math.prod(tiling.counts) > 1:
                 leaves[index] = cross(cursor, leaves[index], tiling)
+            if tiling.parts > 1:
+                leaves[index] = (_take_part if is_marker(inst, SPLITS) else _combine_parts)(
+                    cursor, leaves[index], tiling
+                )
         edit.replace(inst, cursor.nest(inst.shape, iter(leaves)))
     return edit.finish()
 
@@ -42,20 +47,40 @@ def _check(inst: Inst, tiling: Tiling, partitions: int | None) -> None:
         raise UnsupportedError(f"%{inst.name} cuts {tiling.whole} unevenly within a per-device program", inst.span)
 
 
+def _own_entry(cursor: Cursor, by_device: Mapping[int, int], element_type: ElementType) -> Inst:
+    """The scalar that a table has for the partition that runs this."""
+    shape, device = Shape(element_type, (len(by_device),)), cursor.add("partition-id", [], shape=Shape(ElementType.U32))
+    table = cursor.constant([by_device[each] for each in sorted(by_device)], shape)
+    entry = cursor.add("dynamic-slice", [table, device], a.DynamicSlice(dynamic_slice_sizes=(1,)))
+    return cursor.add("reshape", [entry], a.Reshape(), Shape(element_type))
+
+
 def _take_tile(cursor: Cursor, whole: Inst, tiling: Tiling) -> Inst:
     corners = {device: at for group in tiling.groups for device, at in zip(group, tiling.corners(), strict=True)}
-    device, index = cursor.add("partition-id", [], shape=Shape(ElementType.U32)), ElementType.S64
-    starts = []
-    for column in zip(*(corners[each] for each in sorted(corners)), strict=True):
-        shape = Shape(index, (len(column),))
-        table = cursor.add("constant", [], a.Constant(literal=Literal(shape, column)), shape)
-        start = cursor.add(
-            "dynamic-slice", [table, device], a.DynamicSlice(dynamic_slice_sizes=(1,)), Shape(index, (1,))
-        )
-        starts.append(cursor.add("reshape", [start], a.Reshape(), Shape(index)))
+    starts = [
+        _own_entry(cursor, {device: corner[axis] for device, corner in corners.items()}, ElementType.S64)
+        for axis in range(tiling.tile.rank)
+    ]
     return cursor.add(
         "dynamic-slice", [whole, *starts], a.DynamicSlice(dynamic_slice_sizes=tiling.tile.dims), tiling.tile
     )
+
+
+def _take_part(cursor: Cursor, value: Inst, tiling: Tiling) -> Inst:
+    """The first of the devices that share an unreduced sum takes all of it, and the others zeros."""
+    if tiling.reduction != "sum":
+        return value
+    takes = {device: at % tiling.parts == 0 for at, group in enumerate(tiling.groups) for device in group}
+    return cursor.add("select", [_own_entry(cursor, takes, ElementType.PRED), value, cursor.constant(0, value.shape)])
+
+
+def _combine_parts(cursor: Cursor, value: Inst, tiling: Tiling) -> Inst:
+    copies = (tiling.groups[at : at + tiling.parts] for at in range(0, len(tiling.groups), tiling.parts))
+    groups = tuple(devices for copy in copies for devices in zip(*copy, strict=True))
+    opcode, scalar = REDUCTION_OPCODES[tiling.reduction], Shape(value.shape.element_type)
+    reducer = scalar_computation(tiling.reduction, opcode, [scalar] * 2, fresh=cursor.fresh)
+    attrs = a.AllReduce(channel_id=1, replica_groups=ListGroups(groups), use_global_device_ids=True, to_apply=reducer)
+    return cursor.add("all-reduce", [value], attrs)
 
 
 def _gather_tiles(cursor: Cursor, tile: Inst, tiling: Tiling) -> Inst:

@@ -8,6 +8,8 @@ from hlotool.ir.common import Header
 from hlotool.ir.errors import InputError, LimitError, UnsupportedError
 from hlotool.ir.graph import Inst, Module, callees_first
 from hlotool.ir.op import Trait
+from hlotool.ir.wording import counted
+from hlotool.passes.spmd.async_calls import with_real_collectives
 from hlotool.passes.spmd.grid import Grid
 from hlotool.passes.spmd.manual import is_marker
 from hlotool.passes.spmd.transfers import TRANSFERS, with_early_starts
@@ -36,6 +38,7 @@ class Region(NamedTuple):
     placement: Placement
     inputs: Sequence["Tiling"]
     outputs: Sequence["Tiling"]
+    exits: Sequence[Inst]  # for each of the outputs, the instruction at which it leaves
 
 
 def place(module: Module | Placement, replicas: int | None = None, partitions: int | None = None) -> Placement:
@@ -50,10 +53,11 @@ def place(module: Module | Placement, replicas: int | None = None, partitions: i
     for name, count in (("replicas", replicas), ("partitions", partitions)):
         if count is not None and (not isinstance(count, int) or count < 1):
             raise InputError(f"{name} must be a whole number from 1, not {count!r}")
-    special = device_instructions(module)
+    plain = with_real_collectives(module)
+    special = device_instructions(plain)
     if any(map(is_marker, special)):
-        return _place_regions(module, replicas, partitions)._replace(source=module)
-    return _place(module, special, replicas, partitions)
+        return _place_regions(plain, replicas, partitions)._replace(source=module)
+    return _place(plain, special, replicas, partitions)._replace(source=module)
 
 
 def with_fewer_meetings(placement: Placement) -> Placement:
@@ -183,4 +187,6 @@ def _place_global(outer: Module, found: list["Outlined"], replicas: int | None, 
     count = max((region.placement.grid.size for region in regions), default=1)
     reason = "running as one global program, because the module is not partitioned yet; "
     reason += f"its manual regions run on {Grid(1, count)}"
+    if unjoined := [inst for region in regions for inst in region.exits if not is_marker(inst)]:
+        reason += f"; {counted(len(set(unjoined)), 'result')} of a region, not joined, will be partition 0's"
     return Placement(outer, _without_library_calls(outer), Grid(1, 1), reason, regions=regions)

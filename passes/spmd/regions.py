@@ -32,6 +32,7 @@ class Outlined(NamedTuple):
     module: Module
     inputs: list[Tiling]  # one for each leaf of the operands
     outputs: list[Tiling]
+    exits: list[Inst]  # for each of the outputs, the instruction at which it leaves
 
 
 def outline_regions(module: Module) -> tuple[Module, list[Outlined]]:
@@ -62,6 +63,27 @@ class _Outliner:
         self.inside: set[Inst] = set()  # what a region computes for itself if it needs it
         for inst in self.order:
             self._classify(inst)
+        if self.depth[computation.root] and computation is edit.module.entry:
+            self._show_first_device()
+
+    def _show_first_device(self) -> None:
+        """PyTorch-XLA returns every live tensor, also one inside a region. The result is then the first device's."""
+
+        def leaving(value: Inst) -> Inst:
+            if not self.depth[value]:
+                return value
+            way_out = self.edit.at(value).add("copy", [value], name=value.name)
+            self.exits[way_out] = [Tiling(leaf, leaf, (1,) * leaf.rank, ((0,),)) for leaf in value.shape.leaves()]
+            self.depth[way_out], self.level[way_out] = 0, self.level[value]
+            return way_out
+
+        root = self.computation.root
+        if root.opcode == "tuple":
+            self.computation.set_operands(root, list(map(leaving, root.operands)))
+            self.depth[root] = 0
+            self.inside.discard(root)
+        else:
+            self.computation.root = leaving(root)
 
     def _classify(self, inst: Inst) -> None:
         depth = max((self.depth[each] for each in inst.operands), default=0)
@@ -99,8 +121,9 @@ class _Outliner:
             operands += inst.operands if inst in self.entries else [inst]
             inputs += self.entries.get(inst) or [Tiling(leaf, leaf) for leaf in inst.shape.leaves()]
         outputs = [tiling for inst in exits for tiling in self.exits[inst]]
+        places = [inst for inst in exits for _ in self.exits[inst]]
         shape, attrs = tuple_shape(tiling.whole for tiling in outputs), ShardMap(region=len(found))
-        found.append(Outlined(self._region(given, members, results, first), inputs, outputs))
+        found.append(Outlined(self._region(given, members, results, first), inputs, outputs, places))
         call = self.edit.at(first).add(SHARD_MAP, operands, attrs, shape, first.name)
         indices = iter(range(len(outputs)))
         for inst in exits:

@@ -3,11 +3,11 @@
 from collections import Counter
 
 from hlotool.ir import attrs as a
+from hlotool.ir.effects import Effects
 from hlotool.ir.graph import Computation, Inst, Instruction, Module, Names
 from hlotool.ir.op import Trait
 from hlotool.ir.shape import same_layouts
 from hlotool.passes.analysis.calls import callers_of, walk_inlined
-from hlotool.passes.analysis.effects import Effects
 from hlotool.passes.spmd.manual import is_marker, is_region_body
 
 # A call graph that doubles at each level would never finish; past this, calls stay calls.
@@ -15,7 +15,6 @@ _GROWTH = 16
 _ALWAYS_AFFORDABLE = 100_000
 
 _BRANCHING = ("while", "conditional")
-_NEVER_DEAD = Trait.COLLECTIVE | Trait.ASYNC | Trait.CONTROL_FLOW
 
 
 class Inliner:
@@ -45,8 +44,7 @@ class Inliner:
         """Without calls, elements taken from tuples just made, and what is then unused. May return its argument."""
         if not any(inst in self._inlinable or _forwarded(inst, inst.operands) for inst in computation.instructions):
             return computation
-        flat = Computation(computation.name, computation.thread, computation.form)
-        flat.spelling, flat.span = computation.spelling, computation.span
+        flat = computation.emptied()
         own_names = {inst.name for inst in computation.instructions}
         copies: dict[Inst, Inst] = {}  # the latest of each, which is that of the call being inlined
 
@@ -68,7 +66,7 @@ class Inliner:
             return new
 
         flat.root = walk_inlined(computation, None, copy, callee_of)
-        flat.remove_dead(self._must_stay)
+        flat.remove_dead(self._effects.must_stay)
         return flat
 
     def _afford(self, call: Instruction[a.Call]) -> bool:
@@ -100,10 +98,6 @@ class Inliner:
                 [call.shape, *(each.shape for each in call.operands)],
             )
         )
-
-    def _must_stay(self, inst: Inst) -> bool:
-        is_ordered = inst.control_predecessors or inst.control_successors
-        return bool(inst.op.traits & _NEVER_DEAD or is_ordered) or self._effects.has_side_effect(inst)
 
 
 def _is_annotated(inst: Inst) -> bool:

@@ -25,9 +25,9 @@ def respell(inst: Inst) -> None:
 class Editor(Rewriter):
     """A rewriter that keeps remarks. With `everything`, it also changes forms that XLA reads but does not accept."""
 
-    def __init__(self, module: Module, everything: bool) -> None:
-        super().__init__(module)
-        self.everything = everything
+    def __init__(self, module: Module, everything: bool, keep_sparse: bool) -> None:
+        super().__init__(module, checked=False)
+        self.everything, self.keep_sparse = everything, keep_sparse
         self.remarks: list[Diagnostic] = []
         self.wrapped: set[Computation] = set()  # by the async ops seen so far
 

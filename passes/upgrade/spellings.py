@@ -109,8 +109,8 @@ def _dense(shape: Shape, editor: Editor) -> Shape:
         elements = tuple(_dense(each, editor) for each in shape.elements)
         return shape if elements == shape.elements else shape.replace(elements=elements)
     layout = shape.layout
-    if layout and (
-        layout.physical_shape or layout.sparse_elements is not None or (editor.everything and layout.level_types)
-    ):
+    # The sparse arrays of 2019 have no place in a proto, and their constants were read as dense ones.
+    is_dropped = layout and (layout.physical_shape or layout.level_types) and not editor.keep_sparse
+    if layout and (is_dropped or layout.sparse_elements is not None):
         return shape.replace(layout=layout.replace(level_types=(), physical_shape=None, sparse_elements=None))
     return shape

@@ -43,14 +43,19 @@ def sketched_region_border(inst: Instruction[a.CustomCall], context: Context) ->
 
 def _is_sketch(inst: Instruction[a.CustomCall]) -> bool:
     if not inst.attrs.custom_call_target.startswith("SPMD"):
-        return not inst.common.frontend_attributes
+        shardings = (each.common.sharding for each in (inst, *inst.operands))
+        return not inst.common.frontend_attributes and not any(map(_is_named, shardings))
     if len(inst.operands) != 1:
         return False
     sides = inst.operands[0].common.sharding, inst.common.sharding
     outer, inner = sides if is_marker(inst, SPLITS) else sides[::-1]
-    is_cut = outer is not None and outer.kind in ("tiled", "named", "tuple")
+    is_cut = outer is not None and outer.kind in ("tiled", "named", "tuple", "unreduced")
     is_automatic = inner is not None and inner.kind == "tiled" and not inner.last_tile_dims
     return not is_cut or is_automatic or compatible(inst.operands[0].shape, inst.shape)
+
+
+def _is_named(sharding: Sharding | None) -> bool:
+    return sharding is not None and any(each.mesh for each in (sharding, *sharding.elements))
 
 
 def _border_problems(inst: Instruction[a.CustomCall], context: Context) -> Iterator[Diagnostic]:

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 
 from hlotool.ir import attrs as a
 from hlotool.ir.errors import Diagnostic, Note
-from hlotool.ir.graph import Instruction, misnumbered_parameter
+from hlotool.ir.graph import Instruction, Module, misnumbered_parameter
 from hlotool.ir.literal import FirstOnly
 from hlotool.ir.op import Trait
 from hlotool.ir.ops import has_own_side_effect
 from hlotool.ir.shape import Shape, braced, compatible, is_unbounded
 from hlotool.ir.types import ElementType
-from hlotool.ir.values import Origin, ShapeIndex
+from hlotool.ir.values import Aliasing, Origin, ShapeIndex
+from hlotool.passes.analysis.sharing import device_bytes
 from hlotool.passes.verify.rules import Context, Rule, rule
 
 UNBOUNDED_RULE = "unbounded-dimension"
@@ -132,7 +133,7 @@ def origin_of_other_shape(context: Context) -> Iterator[Diagnostic]:
     """An `origin` has the tuple structure of its instruction's shape."""
     for inst in context.instructions:
         origin = inst.common.origin
-        if not origin or origin.synthetic_call or inst in context.faulty:
+        if not origin or origin.synthetic_call or origin.call_hierarchy or inst in context.faulty:
             continue
         if [*_origin_leaves(origin)] != [index for index, _ in inst.shape.indexed_leaves()]:
             yield Diagnostic(f"the origin does not have the structure of {inst.shape}", inst.span_of("origin"))
@@ -172,7 +173,10 @@ def entry_layout_mismatch(context: Context) -> Iterator[Diagnostic]:
 
 @rule("entry-aliasing")
 def bad_entry_aliasing(context: Context) -> Iterator[Diagnostic]:
-    """`input_output_alias` and `buffer_donor` name arrays that exist, each once, and an alias joins two of one size."""
+    """`input_output_alias` and `buffer_donor` name arrays that exist, each once, and an alias joins two of one size.
+
+    The size may include the padding of tiles.
+    """
     module, signature = context.module, context.module.entry.signature
     aliases = module.header.input_output_alias
     inputs = [*((each.operand, each.operand_index) for each in aliases), *dict.fromkeys(module.header.buffer_donor)]
@@ -190,5 +194,16 @@ def bad_entry_aliasing(context: Context) -> Iterator[Diagnostic]:
         output, source = signature.result.at(alias.output_index), shapes[alias.operand, alias.operand_index]
         if output is None:
             yield Diagnostic(f"the result has no element {braced(alias.output_index)} to alias", module.span)
-        elif output.byte_size != source.byte_size:
+        elif output.byte_size != source.byte_size and not _fits_once_padded(module, alias):
             yield Diagnostic(f"the result's {output} cannot share memory with a parameter's {source}", module.span)
+
+
+def _fits_once_padded(module: Module, alias: Aliasing) -> bool:
+    """A TPU pairs buffers by their size with the padding of tiles, which the header's layouts may state alone."""
+    for signature in (module.entry.signature, module.header.entry_computation_layout):
+        if signature and alias.operand < len(signature.parameters):
+            output = signature.result.at(alias.output_index)
+            source = signature.parameters[alias.operand].at(alias.operand_index)
+            if output and source and device_bytes(output) == device_bytes(source):
+                return True
+    return False

@@ -145,3 +145,9 @@ def test_the_pre_commit_hook_runs(cli):
     chosen = [name for name in os.listdir() if re.search(hook["files"], name)]
     program, *arguments = shlex.split(hook["entry"])
     assert (program, cli(*arguments, *chosen).stdout) == ("hlotool", "3 modules: 1 error and 1 warning\n")
+
+
+def test_the_commands_can_be_listed_after_each_has_run(cli):
+    for name in COMMANDS:
+        assert cli(name, "--help").exit_code == 0
+    assert all(name in cli("--help").stdout for name in COMMANDS)

@@ -48,7 +48,7 @@ def values(done):
         {"p__w__.1": ONE, "x.1": TEN},
         {"data/p['w']": ONE, "data/x": TEN},
         {"arr_1": ONE, "arr_0": TEN},
-        {"first": TEN, "another": ONE},
+        {"w2": ONE, "w1": TEN},
     ],
     ids=lambda arrays: " ".join(arrays),
 )
@@ -110,3 +110,36 @@ def test_outputs_are_shown_and_expected_under_their_names(cli, tmp_path):
         done = cli("run", "-", "--input", "3", "--expect", tmp_path / "out.npz", input=text)
         assert done.exit_code == 0, done.output
         assert [line.split()[1] for line in done.stdout.splitlines()] == ["name", "result['neg']", "result['abs']"]
+
+
+def test_arrays_whose_names_say_nothing_go_in_order_only_if_no_other_order_fits(run):
+    done = run(DIFFERENCE, {"weight": ONE, "data": TEN})
+    assert done.exit_code == 2 and "`weight` and `data` would fit `x` and `p['w']` in either order" in done.stderr
+    scaled = "ENTRY e { a = f32[2] parameter(0)  b = s32[2] parameter(1)  c = f32[2] convert(b)  ROOT d = add(a, c) }"
+    assert values(run(scaled, {"weight": TEN, "data": np.int32([1, 2])})) == [[11, 22]]
+    assert run(scaled, {"weight": TEN, "data": np.int64([1, 2])}).exit_code == 2  # either would be converted
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "run m.hlo --input in.npz -o in.npz",
+        "run m.hlo --expect in.npz -o ./in.npz",
+        "run m.hlo --infeed in.npz --outfeed link.npz",
+        "extract m.hlo d --input in.npz --with-inputs -o in.hlo",
+        "extract m.hlo d --input in.npz --with-inputs link.npz",
+        "shrink m.hlo --input in.npz --find-nan -o in.hlo",
+        "extract . d --module m -o m.hlo",
+        "parse m.hlo --module 0 -o m.hlo",
+        "fuse m.hlo --module 0 -o m.hlo",
+    ],
+)
+def test_no_command_replaces_what_it_reads(cli, tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    np.savez("in.npz", TEN, ONE)
+    (tmp_path / "link.npz").symlink_to("in.npz")
+    (tmp_path / "m.hlo").write_text(f"{DIFFERENCE}\n// -----\n{SHARDED}" if "--module 0" in command else DIFFERENCE)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    done = cli(*command.split())
+    assert done.exit_code == 2 and "would replace" in done.stderr
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before

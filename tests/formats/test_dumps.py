@@ -6,7 +6,6 @@ import pytest
 from paths import ROOT
 
 import hlotool
-from hlotool.formats.dumps import with_sibling_constants
 from hlotool.formats.stages import dump_name
 
 TESTDATA = ROOT / "testdata/debug"
@@ -125,11 +124,14 @@ def test_extract_says_where_it_found_the_constants(cli, tmp_path):
 
 
 def test_elided_constants_come_from_the_proto_beside_the_text(tmp_path):
-    text, elided = str(tmp_path / "m.txt"), hlotool.parse(TABLE.format("{...}"))
-    assert with_sibling_constants(elided, text) == (elided, None)
-    (tmp_path / "m.hlo.pb").write_bytes(hlotool.to_proto(hlotool.parse(TABLE.format("{1, 2, 3}"))))
-    filled, source = with_sibling_constants(elided, text)
-    assert (filled.to_text(), source) == (TABLE.format("{1, 2, 3}"), str(tmp_path / "m.hlo.pb"))
-    assert elided.to_text() == TABLE.format("{...}")
+    text, proto = tmp_path / "m.txt", tmp_path / "m.hlo.pb"
+    text.write_text(TABLE.format("{...}"))
+    assert hlotool.Dump(text).stage().contents().constants_from is None
+    proto.write_bytes(hlotool.to_proto(hlotool.parse(TABLE.format("{1, 2, 3}"))))
+    stage = hlotool.Dump(text).stage()
+    filled, _, source = stage.contents()
+    assert (filled.to_text(), source) == (TABLE.format("{1, 2, 3}"), str(proto))
+    assert stage.module().to_text() == TABLE.format("{...}")
+    text.write_text(TABLE.format("{...}").replace("[3]", "[4]"))
     with pytest.raises(hlotool.InputError, match=r"no such s32\[4\] constant"):
-        with_sibling_constants(hlotool.parse(TABLE.format("{...}").replace("[3]", "[4]")), text)
+        hlotool.Dump(text).stage().contents()

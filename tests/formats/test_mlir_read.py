@@ -12,7 +12,7 @@ from fuzz_formats import MLIR_CASES, check_any_mlir, damaged_mlir
 from paths import ROOT
 
 import hlotool
-from hlotool.formats.load import load_each
+from hlotool.formats.files import load_each
 from hlotool.ir.errors import LimitError
 
 TESTDATA = ROOT / "testdata/mlir"

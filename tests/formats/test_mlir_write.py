@@ -186,6 +186,7 @@ def test_the_opcodes_and_attributes_without_a_translation_are_known():
     current = [op for op in OPS.values() if not (Trait.RETIRED | Trait.UNKNOWN) & op.traits]
     assert [op.name for op in current if op.name not in _RULES and not op_name(op, "mhlo")] == [
         "parameter",
+        "dot-general",
         "scaled-dot",
     ]
     assert [op.name for op in current if op.call_fields and op.name not in _RULES] == []

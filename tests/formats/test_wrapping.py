@@ -5,7 +5,7 @@ import json
 import pytest
 
 import hlotool
-from hlotool.formats.load import load_all
+from hlotool.formats.dump import load_all
 
 HLO = "HloModule {name}\n\nENTRY main {{\n  v = f32[4] parameter(0)\n  ROOT r = f32[4] {op}(v)\n}}\n"
 MLIR = """#loc1 = loc("v")

@@ -14,7 +14,7 @@ import pytest
 from paths import TESTDATA
 
 import hlotool
-from hlotool.interp.debug.snapshots import in_execution_order
+from hlotool.formats.stages import in_execution_order
 
 needs_jax = pytest.mark.skipif(not find_spec("jax"), reason="needs JAX")
 SMALL = "HloModule f\nENTRY main {{\n  x = f32[2] parameter(0)\n  ROOT y = f32[2] {}\n}}\n"

@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import itertools
 import random
 
 import ml_dtypes
@@ -272,9 +273,9 @@ def test_both_engines_give_the_same_bits_through_every_collective():
 
 def test_a_thousand_replicas_share_one_result():
     executable = hlotool.compile(hlotool.load(DEVICES / "sum.hlo"), 1024, backend="numpy")
-    results = executable.run_devices([[np.float32([1, replica])] for replica in range(1024)])
+    results = executable.run_devices([[np.float32([1, replica])] for replica in range(1024)], writable=False)
     assert results[0].tolist() == [1024, 523776]
-    assert all(each is results[0] for each in results) and gc.isenabled()
+    assert all(np.shares_memory(each, results[0]) and not each.flags.writeable for each in results) and gc.isenabled()
 
 
 @both_engines
@@ -309,3 +310,26 @@ def test_a_send_and_a_recv_with_channels_of_their_own_match_by_their_pairs():
     for start in ("recv(start)", "recv-done(in)"):
         text = text.replace(f"{start}, channel_id=1", f"{start}, channel_id=2")
     assert run(hlotool.parse(text), [[0, 1], [2, 3], [4, 5]]) == [[4, 5], [0, 1], [2, 3]]
+
+
+@pytest.mark.parametrize("backend", ["auto", "numpy", "numba"])
+@pytest.mark.parametrize("replicas", [1, 3])
+def test_no_two_arrays_of_a_call_share_their_memory(backend, replicas):
+    program = module("""
+        x = f32[2,2] parameter(0)
+        y = f32[2,2] negate(x)
+        same = f32[2,2] copy(y)
+        flat = f32[4] reshape(y)
+        row = f32[1,2] slice(y), slice={[0:1], [0:2]}
+        total = f32[2,2] all-reduce(y), to_apply=plus
+        first = token[] after-all()
+        sent = token[] outfeed(y, first), outfeed_shape=f32[2,2]
+        ROOT all = tuple(x, y, y, same, flat, row, total, total)""")
+    executable, x = hlotool.compile(program, replicas, backend=backend), np.ones((2, 2), np.float32)
+    for _ in range(2):
+        outfeeds = [[] for _ in range(replicas)]
+        results = executable.run_devices([[x]] * replicas, outfeed=outfeeds)
+        arrays = [x, *(array for each in (*results, *outfeeds) for array in each)]
+        arrays += executable(x) if replicas == 1 else ()
+        assert all(array.flags.writeable for array in arrays)
+        assert not any(np.shares_memory(*pair) for pair in itertools.combinations(arrays, 2))

@@ -123,7 +123,7 @@ def test_a_countdown_may_be_long(tmp_path, monkeypatch):
     assert hlotool.compile(hlotool.parse(text)).run_devices([[np.int64(10**9)]], timeout=60) == [0]
 
 
-def test_auto_starts_on_numpy_then_compiles_and_a_new_process_needs_no_numba(tmp_path):
+def test_auto_starts_on_numpy_then_compiles_and_a_new_process_starts_compiled(tmp_path):
     script = f"""
 import sys, numpy, hlotool
 run = hlotool.compile(hlotool.parse({SQUARES!r}))
@@ -133,7 +133,7 @@ for _ in range(2):
 """
     environment = os.environ | {"HLOTOOL_CACHE_DIR": str(tmp_path)}
     cold, warm = (subprocess.check_output([sys.executable, "-c", script], env=environment, text=True) for _ in range(2))
-    assert cold == "hlotool.interp.reference;hlotool.interp.reference llvmlite numba;"
+    assert cold == "hlotool.interp.reference;hlotool.interp.reference llvmlite;"
     assert warm == "llvmlite;llvmlite;"
 
 
@@ -172,7 +172,7 @@ def test_the_manual_says_what_runs_where():
     elementwise = {name for name in ELEMENTWISE_RULES if Trait.ELEMENTWISE in OPS[name].traits}
     assert listed["Compiled"] == compiled - elementwise
     assert listed["The device scheduler"] == meeting - compiled
-    assert listed["NumPy, between kernels"] == current.keys() - compiled - meeting
+    assert listed["NumPy, between kernels"] == current.keys() - compiled - meeting - {"dot-general"}
 
 
 @pytest.mark.parametrize("dims", [(1, 25_700), (9, 60_001), (9, 3, 5000)], ids=str)

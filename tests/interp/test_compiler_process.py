@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
+from importlib.metadata import version
 
 import grimp
 import numpy as np
@@ -82,7 +83,7 @@ def test_code_that_calls_a_missing_function_is_refused():
 def test_the_key_covers_numba_s_version(monkeypatch):
     (path,) = keys._numba_version_files()
     with open(path) as file:
-        assert sys.modules["numba"].__version__ in file.read()
+        assert version("numba") in file.read()
     before = keys._toolchain()
     monkeypatch.setattr(keys, "_numba_version_files", list)
     assert keys._toolchain.__wrapped__() != before
@@ -131,3 +132,29 @@ with watch.watchdog(False):
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=60, check=False)
     assert (done.returncode, done.stderr) == (130, "interrupted\n")
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "del llvm.create_pass_builder",
+        "del llvm.get_process_triple",
+        "llvm.create_lljit_compiler = lambda: None",
+        "type(llvm.ffi.lib.LLVMPY_RunNewModulePassManager)._cfn = property(lambda self: self.moved)",
+    ],
+)
+def test_an_llvmlite_that_has_changed_leaves_auto_on_numpy(tmp_path, damage):
+    script = f"""
+import hlotool, llvmlite.binding as llvm
+{damage}
+module = hlotool.parse("ENTRY e {{ x = f32[] parameter(0)  ROOT y = f32[] add(x, x) }}")
+run = hlotool.compile(module)
+assert [run(2.0) for _ in range(3)] == [4, 4, 4] and run.backend == "numpy"
+try:
+    hlotool.compile(module, backend="numba")
+except hlotool.UnsupportedError as error:
+    print(error)
+"""
+    environment = os.environ | {"HLOTOOL_CACHE_DIR": str(tmp_path)}
+    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True, check=True)
+    assert "this version of llvmlite" in done.stdout and done.stderr.count("staying on NumPy") == 1

@@ -6,12 +6,13 @@ import re
 
 import numpy as np
 import pytest
+from library_calls import known_targets
 from paths import ROOT
 
 import hlotool
-from hlotool.interp.reference import custom_calls, fill_elided
-from hlotool.interp.reference.custom_calls import callbacks, registry
-from hlotool.passes.transform.library import library_expansions, markers
+from hlotool.interp.reference.custom_calls import registry
+from hlotool.interp.reference.placeholders import fill_elided
+from hlotool.passes.transform.library import markers
 
 PLUGINS = ROOT / "testdata" / "plugins"
 
@@ -163,27 +164,13 @@ def test_a_matrix_with_nan_spoils_only_its_own_results():
     assert failed.tolist() == [1, 0]
 
 
-def known_targets():
-    kernels = [target for table in custom_calls.kernel_tables() for target in table]
-    return {*kernels, *library_expansions(), *markers.EXPANSIONS, *callbacks.CALLBACKS}
-
-
-def test_every_target_of_jaxlib_is_known():
-    """Those for GPUs are registered only if a plugin for them is installed; JAX names the stable ones without."""
-    pytest.importorskip("jax")
-    from jax._src.export import _export
-    from jaxlib import cpu_sparse, gpu_linalg, gpu_prng, gpu_solver, gpu_sparse, lapack
-
-    families = cpu_sparse, gpu_linalg, gpu_prng, gpu_solver, gpu_sparse, lapack
-    registered = {name for family in families for each in family.registrations().values() for name, *_ in each}
-    assert len(registered) > 50
-    assert {*registered, *_export._CPU_FFI_KERNELS, *_export._GPU_FFI_KERNELS} - known_targets() == set()
-
-
 def test_the_manual_lists_every_target_and_shows_the_tested_plugin():
     manual = (ROOT / "docs" / "custom-calls.md").read_text()
     affixes = r"^lapack_[sdcz](.*)_ffi$|^(?:cu|hip)((?:solver|sparse|hybrid|_lu|_cholesky|_tridiagonal).*)"
-    names = {re.sub(affixes, r"\1\2", target).replace("_gpu_callback", "_cpu_callback") for target in known_targets()}
+    names = {
+        re.sub(affixes, r"\1\2", target).replace("_gpu_callback", "_cpu_callback").removesuffix("_v2")
+        for target in known_targets()
+    }
     assert {name for name in names if f"`{name}`" not in manual and not re.search("fmha.*(Dropout|F8)", name)} == set()
     assert (PLUGINS / "scale.py").read_text() in manual
 

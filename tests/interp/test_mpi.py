@@ -103,10 +103,11 @@ def test_ranks_share_out_a_large_fold_and_keep_its_order(cli, tmp_path):
     assert spread.returncode == 0 and "as expected" in spread.stderr, spread.stderr
 
 
-def test_the_launcher_of_another_library_is_noticed():
+@pytest.mark.parametrize("variable", ["OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"])
+def test_the_launcher_of_another_library_is_noticed(variable):
     command = [*HLOTOOL_RUN, DEVICES / "sum.hlo", "--transport", "mpi"]
-    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"OMPI_COMM_WORLD_SIZE": "2"})
-    assert done.returncode == 3 and "mpiexec started 2 ranks, but each sees only itself" in done.stderr
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {variable: "2"})
+    assert done.returncode == 3 and "the launcher started 2 ranks, but each sees only itself" in done.stderr
 
 
 @pytest.mark.parametrize(

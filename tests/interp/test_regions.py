@@ -59,7 +59,7 @@ def test_run_says_where_the_regions_run_and_traces_them(dumps, cli):
     ("name", "right", "wrong", "message"),
     [
         ("matmul-shardy", '"x"=4', '"x"=8', "its sharding cuts f32[8,8] into [8, 2] tiles"),
-        ("matmul-shardy", "xla.sdy.in_shardings", "other", "it has no xla.sdy.in_shardings"),
+        ("matmul-shardy", "xla.sdy.in_shardings", "other", "no xla.sdy.in_shardings"),
         ("matmul-gspmd", "devices=[4,2]<=[8]", "devices=[2,4]<=[8]", "its sharding cuts f32[8,8] into [2, 4] tiles"),
     ],
 )

@@ -1,5 +1,6 @@
 """`hlotool.jax`: JAX's calling convention on hlotool's engines, saved calls, and checks of JAX's own results."""
 
+import itertools
 import subprocess
 import sys
 from functools import partial
@@ -128,6 +129,7 @@ def test_check_agrees_on_a_right_result():
     assert hlotool.jax.check(layer, WEIGHTS, jnp.array([0.5, -1]), scale=2).agrees
 
 
+@pytest.mark.skipif(jax.__version__ != "0.10.2", reason="later versions of XLA have mended this")
 def test_check_names_what_xla_gets_wrong():
     def slice_of_a_slice(x, outer, inner):
         return {"part": lax.dynamic_slice(lax.dynamic_slice(x, [outer], [4]), [inner], [2])}
@@ -137,3 +139,28 @@ def test_check_names_what_xla_gets_wrong():
     report = hlotool.jax.check(slice_of_a_slice, *arguments)
     assert not report.agrees and report.outputs[0].output == "result['part']"
     assert report.divergence.opcode == "dynamic-slice" and "one of XLA's passes" in str(report)
+
+
+def test_check_names_the_output_that_differs():
+    counter = itertools.count()
+
+    def restless(x):
+        count = io_callback(lambda: np.float32(next(counter)), jax.ShapeDtypeStruct((), np.float32))
+        return {"same": x, "varies": x + count}
+
+    report = hlotool.jax.check(restless, jnp.ones(2))
+    assert [each.output for each in report.outputs if each.mismatch] == ["result['varies']"]
+
+
+def test_saving_and_checking_leave_donated_arguments_to_the_caller(tmp_path):
+    step = jax.jit(lambda state, *, key: (state["w"] + 1, jax.random.fold_in(key, 1)), donate_argnames=("state", "key"))
+    state, key = {"w": jnp.arange(4.0)}, jax.random.key(3)
+    hlotool.jax.save(tmp_path, step, state, key=key)
+    assert hlotool.jax.check(step, state, key=key).agrees
+    assert state["w"].tolist() == [0, 1, 2, 3] and jax.random.key_data(key).tolist() == [0, 3]
+
+
+def test_a_jax_whose_internals_have_moved_gets_a_message(monkeypatch):
+    monkeypatch.setattr(jax.stages.Traced, "lower", lambda self, **options: object())
+    with pytest.raises(hlotool.UnsupportedError, match="does not know the internals of jax"):
+        hlotool.jax.jit(jnp.sin)(1.0)

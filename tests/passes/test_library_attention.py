@@ -56,6 +56,15 @@ def test_cudnn_gives_what_plain_attention_gives(options, bias, backend, cudnn):
     assert_all_close(run(module, arrays, backend), wanted, 5e-3)
 
 
+def test_cudnn_s_sliding_window_bounds_only_the_left_side(cudnn):
+    q, k, v, _ = inputs(np.float16)
+    fused = functools.partial(cudnn.dot_product_attention, sliding_window_length=3)
+    wanted = jax.nn.dot_product_attention(*map(np.float32, (q, k, v)), scale=1, local_window_size=(2, 99))
+    assert_all_close(
+        run(lowered_for("cuda", lambda *each: [fused(*each)], q, k, v), [q, k, v], "numpy"), [wanted], 5e-3
+    )
+
+
 def test_cudnn_with_heads_before_positions_gives_its_statistics(cudnn):
     q, k, v = (each.swapaxes(1, 2) for each in inputs(ml_dtypes.bfloat16, groups=4)[:3])
     fused = functools.partial(cudnn.dot_product_attention, qkv_layout="BNTH", return_residual=True)

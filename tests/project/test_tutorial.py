@@ -11,6 +11,7 @@ from paths import ROOT, TESTDATA
 
 def test_the_tutorial(tmp_path):
     shutil.copy(TESTDATA / "examples/forecast.py", tmp_path)
+    shutil.copytree(TESTDATA / "examples/forecast_dump", tmp_path / "forecast_dump")
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
     environment = os.environ | {"PATH": path, "JAX_PLATFORMS": "cpu"}
     steps = re.findall(r"```console\n\$ (.*)\n([^`]*)```", (ROOT / "docs/tutorial.md").read_text())

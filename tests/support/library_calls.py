@@ -5,8 +5,11 @@ import json
 import numpy as np
 
 import hlotool
+from hlotool.interp.reference import custom_calls
+from hlotool.interp.reference.custom_calls import callbacks
 from hlotool.interp.runtime.results import shape_text
-from hlotool.passes.transform.library import expand_library_calls
+from hlotool.passes.spmd import async_calls
+from hlotool.passes.transform.library import expand_library_calls, library_expansions, markers
 
 BACKENDS = ("numpy", "numba")
 
@@ -51,3 +54,9 @@ def assert_all_close(ours, theirs, tolerance=1e-5):
     for found, wanted in zip(ours, theirs, strict=True):
         assert found.shape == np.shape(wanted)
         np.testing.assert_allclose(found.astype(complex), np.asarray(wanted).astype(complex), tolerance, tolerance)
+
+
+def known_targets():
+    kernels = [target for table in custom_calls.kernel_tables() for target in table]
+    placed = {*async_calls.STARTS, *async_calls.DONES}
+    return {*kernels, *library_expansions(), *markers.EXPANSIONS, *callbacks.CALLBACKS, *placed}

@@ -12,7 +12,7 @@ import math
 from random_routines import RoutineWriter
 from random_scope import COMMON, INDEX_TYPES, Node, T, needed_lines, tuple_of, window_text
 
-from hlotool.ir.shape import braced
+from hlotool.ir.shape import braced, joined
 
 INTEGER_UNARY = "negate not popcnt count-leading-zeros"
 INTEGER_BINARY = "add subtract multiply divide remainder maximum minimum and or xor power mulhi shift-left "
@@ -39,7 +39,7 @@ REDUCERS = {
     "complex": "add",
 }
 FUNCTIONS = "exponential exponential-minus-one log log-plus-one logistic tanh erf rsqrt cbrt sine cosine tan sinh cosh "
-FUNCTIONS += "asin acos atan asinh acosh atanh power atan2"
+FUNCTIONS += "asin acos atan asinh acosh atanh power atan2 exp2 log2"
 
 
 class Writer(RoutineWriter):
@@ -71,6 +71,14 @@ class Writer(RoutineWriter):
         )
         x, y = self.shuffled([x, y])
         return self.like(x, self.word(BINARY[x.type.kind]), y)
+
+    def op_fma(self):
+        x = self.convert(self.pick(), self.rng.choice([T.F32, T.F32, T.F64, T.BF16, T.F16, T.F8E5M2]))
+        y = self.value(x.type, x.dims)
+        # Less the rounded product, only the error that an unfused one would make is left.
+        is_residue = self.rng.random() < 0.4
+        z = self.like(self.like(x, "multiply", y), "negate") if is_residue else self.value(x.type, x.dims)
+        return self.like(x, "fma", y, z)
 
     def op_convert(self):
         return self.convert(self.pick(), self.any_type())
@@ -134,6 +142,40 @@ class Writer(RoutineWriter):
     def op_reverse(self):
         x = self.pick()
         return self.like(x, "reverse", attributes=f"dimensions={braced(self.some_axes(len(x.dims)))}")
+
+    def op_shuffle(self):
+        x = self.pick()
+        if not (axes := self.some_axes(len(x.dims))):
+            return []
+        shifts = braced(self.rng.randint(-9, 9) for _ in axes)
+        return self.like(x, "shuffle", attributes=f"dimensions={braced(axes)}, mode=rotate, shifts={shifts}")
+
+    def op_scalar(self):
+        """Ops that leave a scalar as it is, around one that a product or a sum has just made."""
+        x = self.reshape(x := self.pick(), [math.prod(x.dims)])
+        type, operands = self.factors(x.dims, x.dims)
+        x = self.emit(type, (), "dot", operands, "lhs_contracting_dims={0}, rhs_contracting_dims={0}")
+        moves = {"transpose": "dimensions={}", "reverse": "dimensions={}", "broadcast": "dimensions={}", "reshape": ""}
+        for opcode in self.rng.sample([*moves, "slice"], self.rng.randint(1, 3)):
+            x = self.like(x, opcode, attributes=moves.get(opcode, "slice={}"))
+        return self.positive_zero(x)
+
+    def op_dynamic_size(self):
+        """Ops on an array that is shorter than its bounds, whose results are static again."""
+        x = self.pick("signed", "unsigned", "float")
+        if not x.dims or 0 in x.dims or self.depth or self.is_large:
+            return []
+        axis = self.rng.randrange(len(x.dims))
+        size = self.like(self.whole(self.value(T.S32, ()), T.S32, x.dims[axis] + 1), "abs")
+        bounded = f"{x.type}[{joined(f'<={n}' if at == axis else n for at, n in enumerate(x.dims))}]"
+        short = self.line(bounded, "set-dimension-size", [self.with_known_nan(x), size], f"dimensions={{{axis}}}")
+        if self.rng.random() < 0.6:
+            inner = self.nested()
+            less = inner.close(inner.compare(inner.parameter(x.type), inner.parameter(x.type), self.word("LT GT")))
+            short = self.line(bounded, "sort", [short], f"dimensions={{{axis}}}, is_stable=true, to_apply={less}")
+        start = self.rng.randrange(x.dims[axis])
+        cuts = ", ".join(f"[{start}:{start + 1}]" if at == axis else f"[0:{n}]" for at, n in enumerate(x.dims))
+        return self.emit(x.type, (*x.dims[:axis], 1, *x.dims[axis + 1 :]), "slice", [short], f"slice={{{cuts}}}")
 
     def op_slice(self):
         x, cuts = self.pick(), []
@@ -445,6 +487,7 @@ WEIGHTS = {
     **dict.fromkeys(["slice", "pad", "concatenate", "dynamic_slice", "dot", "while"], 3),
     **dict.fromkeys(["gather", "scatter", "sort", "bits", "reverse", "reduce_window"], 2),
     **dict.fromkeys(["clamp", "iota", "argmax", "select_and_scatter", "convolution", "conditional", "call"], 1.2),
-    **dict.fromkeys(["complex", "map", "scan"], 0.6),
+    **dict.fromkeys(["complex", "map", "scan", "shuffle", "scalar", "dynamic_size"], 0.6),
+    "fma": 2,
     **dict.fromkeys(["fft", "cholesky", "triangular_solve", "lapack", "random_bits", "ragged_dot"], 0.6),
 }

@@ -3,7 +3,7 @@
 from hlotool.cli.output import say, show_diagnostics, write_json, write_result
 from hlotool.cli.running.session import Session
 from hlotool.cli.tables import table
-from hlotool.formats.load import display_name
+from hlotool.formats.files import display_name
 from hlotool.interp.debug.comparison import SHADOW, compare
 from hlotool.interp.debug.outputs import OutputComparison
 from hlotool.interp.debug.precision import Loss

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import click
 
+from hlotool.cli.destinations import check_destination
 from hlotool.cli.options import PATH, module_option, partitions_option, replicas_option
 
 NAN_SEARCHES = ("nan", "inf", "result")
@@ -45,6 +46,13 @@ class Options(NamedTuple):
     choice: str | None = None
     more_files: tuple[str, ...] = ()
     dry: bool = False
+
+    def check_destinations(self, *paths: str | None) -> None:
+        """Raise InputError if one of these cannot be written, or is a file that the run reads."""
+        modules = [self.file, *self.more_files, *filter(None, [self.against])]
+        inputs = [*self.inputs, *self.infeeds, *self.plugins, *filter(None, [self.expect])]
+        for path in paths:
+            check_destination(path, modules, inputs)
 
 
 def choice_option(name: str, choices: str, help: str) -> _Decorator:

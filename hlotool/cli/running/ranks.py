@@ -1,20 +1,18 @@
 """`hlotool run` with a file for each device, without data, or over MPI."""
 
-import os
 import zlib
 from collections.abc import Sequence
 from itertools import groupby
 
 import click
 
-from hlotool.cli.destinations import check_destination
 from hlotool.cli.output import say
 from hlotool.cli.running.options import Options
 from hlotool.cli.running.plugins import load_plugin
 from hlotool.cli.running.session import Prepared, Session
 from hlotool.cli.running.watch import progress
-from hlotool.formats.dumps import with_sibling_constants
-from hlotool.formats.load import load_each, locate, only_module, read_bytes
+from hlotool.formats.dump import Dump
+from hlotool.formats.files import read_bytes
 from hlotool.interp.devices.transport import Transport
 from hlotool.interp.runtime import inputs
 from hlotool.interp.runtime.program import check_supported
@@ -68,11 +66,14 @@ def _session_of_rank(options: Options, transport: Transport) -> Session:
 
 def _files(options: Options) -> list[File]:
     contents: dict[bytes, bytes] = {}  # a thousand ranks may have the same
-    files = []
+    files: list[File] = []
     for given in (options.file, *options.more_files):
-        path, within = locate(given, options.choice)
+        path, choice = given, options.choice
+        if (dump := Dump(given)).is_folder:
+            stage = dump.stage(choice)
+            path, choice = stage.path, str(stage.number_in_file)
         content = read_bytes(path)
-        files.append((os.fspath(path), contents.setdefault(content, content), within))
+        files.append((path, contents.setdefault(content, content), choice))
     return files
 
 
@@ -82,10 +83,9 @@ def _programs(files: Sequence[File]) -> list[list[Module]]:
     with progress("reading"):
         for path, content, within in files:
             if (content, within) not in known:
-                outcomes = load_each(path, content)
-                parts = [outcomes] if within is not None else [[each] for each in outcomes]
-                modules = [only_module(part, path, within) for part in parts]
-                known[content, within] = [with_sibling_constants(module, path)[0] for module in modules]
+                dump = Dump(path, content)
+                stages = dump.stages if within is None else [dump.stage(within)]
+                known[content, within] = [stage.contents().module for stage in stages]
     return [known[content, within] for _, content, within in files]
 
 
@@ -96,9 +96,8 @@ class _RanksSession(Session):
 
     def prepare(self) -> Prepared:
         options = self.options
-        for destination in (options.output, options.outfeed) if self.transport.is_leader else ():
-            for file in (options.file, *options.more_files):
-                check_destination(destination, file)
+        if self.transport.is_leader:
+            options.check_destinations(options.output, options.outfeed)
         if not options.expect and (options.rtol, options.atol) != (None, None):
             raise click.UsageError("--rtol and --atol need --expect")
         for path in options.plugins:
@@ -118,7 +117,7 @@ class _RanksSession(Session):
             (placement,), own = lineup.programs[program], list(run)
             devices = range(own[0], own[-1] + 1)
             check_supported(placement)
-            check_memory(placement.module, len(devices), fuses=options.backend != "numpy", arguments=True)
+            check_memory(placement.module, len(devices), options.backend, arguments=True)
             arguments += inputs.device_arguments(
                 placement.module, lineup.grid, devices, options.inputs, options.fill, options.seed, options.cast
             )

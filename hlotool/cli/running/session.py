@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
-from hlotool.cli.destinations import check_destination
 from hlotool.cli.output import say, show_diagnostics
 from hlotool.cli.running import results
 from hlotool.cli.running.options import Options
 from hlotool.cli.running.profile import show_profile
 from hlotool.cli.running.watch import progress, watchdog
-from hlotool.formats.dumps import load_dump
+from hlotool.formats.dump import Dump
+from hlotool.formats.elided import elided_constants
 from hlotool.interp.devices.transport import IN_PROCESS, Transport
 from hlotool.interp.runtime import array_files, inputs
 from hlotool.interp.runtime.executable import Executable, compile
@@ -96,8 +96,8 @@ class Session:
     def prepare(self) -> Prepared:
         """All that can be wrong with the files shows here, before the compile, which may be long."""
         options = self.options
-        for destination in (options.output, options.outfeed) if self.transport.is_leader else ():
-            check_destination(destination, options.file)
+        if self.transport.is_leader:
+            options.check_destinations(options.output, options.outfeed)
         for path in options.plugins:
             from hlotool.cli.running.plugins import load_plugin
 
@@ -109,7 +109,7 @@ class Session:
             leaves = placement.module.entry.root.shape.leaves()
             array_files.check_room(options.output, sum(not leaf.is_token for leaf in leaves))
         devices = local_devices(placement, self._spread)
-        check_memory(placement.module, len(devices), fuses=options.backend != "numpy", arguments=True)
+        check_memory(placement.module, len(devices), options.backend, arguments=True)
         arguments, expected = self._recorded(placement, len(devices))
         arguments = arguments or inputs.device_arguments(
             placement.module, placement.grid, devices, options.inputs, options.fill, options.seed, options.cast
@@ -146,7 +146,8 @@ class Session:
 
     def load(self, path: str) -> Module:
         with progress("reading", self._shows_progress):
-            module, snapshot, sibling = load_dump(path, self.options.choice if path == self.options.file else None)
+            choice = self.options.choice if path == self.options.file else None
+            module, snapshot, sibling = Dump(path).stage(choice).contents()
         self._snapshot = snapshot or self._snapshot
         if sibling:
             self.tell(f"using the large constants in {sibling}")
@@ -156,11 +157,9 @@ class Session:
 
     def filled(self, module: Module) -> Module:
         if self.options.fill_elided:
-            from hlotool.interp.reference import fill_elided
+            from hlotool.interp.reference.placeholders import fill_elided
 
-            if count := sum(
-                inst.opcode == "constant" and inst.attrs.literal.is_elided for inst in module.instructions()
-            ):
+            if count := len(elided_constants(module)):
                 module = fill_elided(module, self.options.seed)
                 self.tell(f"using random values for {counted(count, 'constant')} that the dump left out")
         if self.options.stub_unknown:
@@ -200,6 +199,7 @@ class Session:
                     infeed=prepared.infeeds,
                     outfeed=outfeeds,
                     trace=None if turn else self.trace,
+                    writable=False,
                 )
                 seconds.append(time.perf_counter() - start)
         return list(map(Outcome, values, outfeeds)), seconds

@@ -71,7 +71,7 @@ def from_shardy(view: View, shardings: Sequence[shardy.TensorSharding], shape: S
         if problem := shardy.axes_problem(mesh, [axis for dim in each.dims for axis in dim]):
             view.fail(problem, key)
         converted.append(shardy.hlo_sharding(mesh, each.dims))
-    if len(converted) != len(leaves) or not leaves or any(each.is_unreduced for each in shardings):
+    if len(converted) != len(leaves) or not leaves or any(each.unreduced for each in shardings):
         return None
     return Sharding("tuple", elements=tuple(converted)) if shape.is_tuple else converted[0]
 

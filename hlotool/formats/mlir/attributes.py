@@ -52,6 +52,8 @@ def read_attribute(tokens: Tokens, typed: bool = True) -> Any:
     if first == "[":
         with tokens.nested():
             return list(tokens.items(lambda: read_attribute(tokens), "[]"))
+    if first == "<" and tokens.peek(_MEMBERS):  # in a list of one kind of record, MLIR leaves the kind out
+        return read_dictionary(tokens, "<>")
     if first == "(":
         return read_function_type(tokens)
     if first == "!" or tokens.at("tensor<") or tokens.at("tuple<"):

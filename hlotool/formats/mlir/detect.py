@@ -16,7 +16,7 @@ _MEMBER = (
     r"(?:(?:func\.|builtin\.|vhlo\.)?func(?:_v1)?\s++(?:(?:public|private)\s++)?@"
     r'|"[a-z]\w*+\.[\w.]++"\s*+\(\)|[a-z]\w*+\.(?:mesh|func|module|global)\s++(?:\w++\s++){0,3}@)'
 )
-_ALIAS = r"[#!][\w.$]++\s*+=\s*+(?:loc\(|affine_|dense|tensor<|tuple<|[#!])"
+_ALIAS = r"(?:#loc\d*+ = |[#!][\w.$]++\s*+=\s*+(?:loc\(|affine_|dense|tensor<|tuple<|[#!]))"
 _BLANK = r"(?:\s++|//[^\n]*+)*+"
 _START = rf"{_BLANK}(?:{_MODULE}|{_MEMBER}|{_ALIAS})"
 # In a log, a module may follow the logger's own words on its first line.
@@ -27,12 +27,21 @@ _START_IN_LOG = (
 _NEXT_ITEM = rf"{_BLANK}(?:(?P<module>{_MODULE})|(?P<member>{_MEMBER})|(?=(?P<alias>[#!][\w.$]++)\s*+=)|(?=\{{-#))"
 _BRACKET_OR_LINE_END = STRING + r"|//[^\n]*+|[{}()\n]"
 _BRACE = STRING + r"|//[^\n]*+|[{}]"
+_LOCATION_MARKS = ("loc(", "#loc", "[unknown]")
 _OPERATION = r'(?m)^[ \t]*+%[\w.$\-:, %]++= "?\w++\.'
 
 
 def is_mlir(text: str, start: int = 0, end: int | None = None) -> bool:
     """Whether the text, or a part of it, begins as MLIR does."""
     return re.compile(_START).match(text, start, len(text) if end is None else end) is not None
+
+
+def has_pretty_locations(text: str, start: int, end: int) -> bool:
+    """Whether the locations in a part of a text lack their `loc(`, as MLIR prints them for people only."""
+    if text.find("[unknown]", start, end) >= 0 and re.compile(r"(?m)[>}] \[unknown\]").search(text, start, end):
+        return True
+    first_alias = text.find("#loc", start, end)
+    return first_alias >= 0 and re.compile(r"#loc\d*+ = (?!\s*+loc\s*+\()").match(text, first_alias) is not None
 
 
 def starts_hlo_dialect(head: str) -> bool:
@@ -84,7 +93,7 @@ def _module_end(text: str, start: int, end: int) -> tuple[int, bool]:
                 break
             body = kind
         previous, position = position, _statement_end(text, item.start(kind) if kind else item.end(), end)
-        has_locations = has_locations or text.find("loc(", previous, position) >= 0
+        has_locations = has_locations or any(text.find(mark, previous, position) >= 0 for mark in _LOCATION_MARKS)
     return position, body is not None
 
 
@@ -92,7 +101,7 @@ def _statement_end(text: str, position: int, end: int) -> int:
     """The end of the first line on which all brackets are closed again, unless the next one carries on."""
     open_parentheses = 0
     brackets, braces = re.compile(_BRACKET_OR_LINE_END), re.compile(_BRACE)
-    carries_on = re.compile(r"\s*+(?:->|\{(?!-#)|attributes\b)")
+    carries_on = re.compile(r"\s*+(?:->|\{(?!-#)|attributes\b|at [#\"])")
     open_braces = 0
     while found := (braces if open_braces else brackets).search(text, position, end):
         position, token = found.end(), found[0]

@@ -1,17 +1,30 @@
 """Elementwise formulas, written with Python's operators and emitted as instructions."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn, Protocol
 
-from hlotool.formats.mlir.scope import Scope
 from hlotool.ir.graph import Inst
+from hlotool.ir.literal import Scalar
+from hlotool.ir.shape import Shape
 from hlotool.ir.types import ElementType
+
+
+class Emits(Protocol):
+    """Where a formula's instructions go: a region that is being read, or a library call that is being expanded."""
+
+    def add(self, opcode: str, *operands: Inst, shape: Shape | None = None, **attributes: Any) -> Inst: ...
+
+    def constant(self, value: Scalar, shape: Shape) -> Inst: ...
+
+    def convert(self, operand: Inst, element_type: ElementType) -> Inst: ...
+
+    def refuse(self, message: str, /) -> NoReturn: ...
 
 
 class Term:
     """An array. A Python number beside it becomes a constant of the same shape and type."""
 
-    def __init__(self, scope: Scope, inst: Inst) -> None:
+    def __init__(self, scope: Emits, inst: Inst) -> None:
         self.scope = scope
         self.inst = inst
 

@@ -1,16 +1,29 @@
-"""`loc(...)` as metadata, and back."""
+"""`loc(...)` as metadata and call stacks, and back.
+
+MLIR's pretty form, which PyTorch-XLA prints, has no `loc(` and `callsite(` around a location, and no quotes around a
+file's name. MLIR itself cannot read it back.
+"""
 
 import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple, TypeVar
 
-from hlotool.formats.mlir.syntax import Location
+from hlotool.formats.mlir.syntax import CallSite, Location
 from hlotool.formats.mlir.tokens import SUFFIX, Tokens, write_string
 from hlotool.ir.errors import HloError, Span
-from hlotool.ir.values import Metadata
+from hlotool.ir.values import FileLocation, Metadata, StackFrame, StackFrames
+
+Row = TypeVar("Row")
 
 _START = re.compile(r"loc\s*\(")
 _ALIAS = re.compile(rf"#{SUFFIX}", re.ASCII)
+_BARE_FILE = r'[^\s"#\[\](){},][^\n"]*?(?=:\d++:\d)'
+_PRETTY_START = re.compile(rf' ++(?:["\[]|#loc|<[^\n]*>\[|(?![%^]){_BARE_FILE})')
+_PRETTY_FILE = re.compile(_BARE_FILE)
+_PRETTY_CALLER = re.compile(r"\r?\n? at ")
 _PLACE = ("source_file", "source_line", "source_end_line", "source_column", "source_end_column")
 _NOTHING = Metadata()
+_DEEPEST_STACK = 256  # the frames beyond are left out, so that a chain of call sites costs linear time
 
 
 def read_location(tokens: Tokens) -> Location | None:
@@ -20,6 +33,13 @@ def read_location(tokens: Tokens) -> Location | None:
     location = _read_inner(tokens)
     tokens.expect(")")
     return location
+
+
+def read_trailing_location(tokens: Tokens) -> Location:
+    """The location after an op or an argument, in either form. Empty if there is none."""
+    if tokens.has_pretty_locations and _PRETTY_START.match(tokens.text, tokens.pos):
+        return read_pretty_location(tokens)
+    return read_location(tokens) or ()
 
 
 def _read_inner(tokens: Tokens) -> Location:
@@ -32,24 +52,55 @@ def _read_inner(tokens: Tokens) -> Location:
             tokens.expect("(")
             callee = _read_inner(tokens)
             tokens.expect("at")
-            _read_inner(tokens)
+            caller = _read_inner(tokens)
             tokens.expect(")")
-            return callee
+            return (CallSite(callee, caller),)
         if tokens.accept_word("fused"):
-            if tokens.at("<"):
-                tokens.skip_brackets()
-            return tuple(part for each in tokens.items(lambda: _read_inner(tokens), "[]") for part in each)
+            return _read_fused(tokens, _read_inner)
         name = tokens.string()
         if tokens.accept(":"):
             return (_read_place(tokens, name),)
-        inner = tokens.items(lambda: _read_inner(tokens), "()") if tokens.at("(") else ()
+        return _named(name, tokens.items(lambda: _read_inner(tokens), "()") if tokens.at("(") else ())
+
+
+def read_pretty_location(tokens: Tokens) -> Location:
+    location: Location
+    with tokens.nested():
+        if alias := tokens.match(_ALIAS):
+            location = (alias[0],)
+        elif tokens.accept("[unknown]"):
+            location = ()
+        elif tokens.at("[") or (tokens.at("<") and not tokens.peek(_PRETTY_FILE)):
+            location = _read_fused(tokens, read_pretty_location)
+        elif tokens.at('"'):
+            name, has_child = tokens.string(), tokens.text.startswith("(", tokens.pos)
+            location = _named(name, tokens.items(lambda: read_pretty_location(tokens), "()") if has_child else ())
+        else:
+            file = tokens.take(_PRETTY_FILE, "a location")[0]
+            tokens.expect(":")
+            location = (_read_place(tokens, file),)
+        if called := _PRETTY_CALLER.match(tokens.text, tokens.pos):
+            tokens.pos = called.end()
+            return (CallSite(location, read_pretty_location(tokens)),)
+    return location
+
+
+def _read_fused(tokens: Tokens, read: Callable[[Tokens], Location]) -> Location:
+    if tokens.at("<"):
+        tokens.skip_brackets()
+    return tuple(part for each in tokens.items(lambda: read(tokens), "[]") for part in each)
+
+
+def _named(name: str, inner: Iterable[Location]) -> Location:
     named = Metadata(op_type=name[:-1]) if name.endswith(":") else Metadata(op_name=name)
     return named, *(part for each in inner for part in each)
 
 
 def _read_place(tokens: Tokens, file: str) -> Metadata:
     line, column = tokens.integer(), tokens.integer() if tokens.accept(":") else 0
+    after = tokens.pos
     if not tokens.accept_word("to"):
+        tokens.pos = after
         return Metadata(source_file=file, source_line=line, source_column=column)
     end_line = line if tokens.at(":") else tokens.integer()
     tokens.expect(":")
@@ -62,16 +113,42 @@ def _read_place(tokens: Tokens, file: str) -> Metadata:
     )
 
 
+class _Resolved(NamedTuple):
+    metadata: Metadata  # the outermost name and the innermost place
+    calls: tuple[Metadata, ...] = ()  # of a call site: each frame's place, with its function as the name
+
+
 class Locations:
-    """The location aliases of a file."""
+    """The location aliases of a file, and the call stacks that they make."""
 
     def __init__(self) -> None:
         self.defined: dict[str, Location] = {}
-        self._resolved: dict[str, Metadata] = {}
+        self._resolved: dict[str, _Resolved] = {}
+        self._final: dict[Location, Metadata | None] = {}
+        # The four tables of `StackFrames`, each from a row to its id.
+        self._files: dict[str, int] = {}
+        self._functions: dict[str, int] = {}
+        self._places: dict[FileLocation, int] = {}
+        self._frames: dict[StackFrame, int] = {}
+        self._frame_ids: dict[int, int] = {}  # by the identity of a stack, which `_kept` keeps alive
+        self._kept: list[tuple[Metadata, ...]] = []
 
     def metadata(self, location: Location, span: Span) -> Metadata | None:
-        """The outermost name and the innermost place. Aliases that a cut-off file lacks count as unknown."""
-        pending = [(part, False) for part in location if isinstance(part, str)]
+        """The outermost name, the innermost place and the call stack. Aliases that a cut-off file lacks are unknown."""
+        if location not in self._final:
+            self._resolve_aliases(location, span)
+            merged, calls = self._merged(location)
+            merged = merged.replace(stack_frame_id=self._frame_id(calls)) if len(calls) > 1 else merged
+            self._final[location] = None if merged is _NOTHING else merged
+        return self._final[location]
+
+    def stack_frames(self) -> StackFrames | None:
+        """The tables for the `stack_frame_id` of the metadata so far."""
+        tables = tuple(self._files), tuple(self._functions), tuple(self._places), tuple(self._frames)
+        return StackFrames(*tables) if self._frames else None
+
+    def _resolve_aliases(self, location: Location, span: Span) -> None:
+        pending = [(alias, False) for alias in _aliases_in(location)]
         entered = set()
         while pending:
             alias, is_ready = pending.pop()
@@ -82,21 +159,51 @@ class Locations:
                 if alias in entered:
                     raise HloError(f"the location {alias} is defined in terms of itself", span, "syntax")
                 entered.add(alias)
-                pending += [(alias, True), *((part, False) for part in parts if isinstance(part, str))]
-        merged = self._merged(location)
-        return None if merged is _NOTHING else merged
+                pending += [(alias, True), *((each, False) for each in _aliases_in(parts))]
 
-    def _merged(self, location: Location) -> Metadata:
-        merged = _NOTHING
+    def _merged(self, location: Location) -> _Resolved:
+        merged, calls = _Resolved(_NOTHING)
         for part in location:
-            more = self._resolved[part] if isinstance(part, str) else part
+            more, more_calls = self._part(part)
+            calls = calls if merged.source_file else more_calls
             if merged is _NOTHING:
                 merged = more
                 continue
             keys = [key for key in ("op_name", "op_type") if not getattr(merged, key)]
             keys += () if merged.source_file else _PLACE
             merged = merged.replace(**{key: getattr(more, key) for key in keys})
-        return merged
+        return _Resolved(merged, calls)
+
+    def _part(self, part: Metadata | CallSite | str) -> _Resolved:
+        if not isinstance(part, CallSite):
+            return self._resolved[part] if isinstance(part, str) else _Resolved(part)
+        sides = self._merged(part.callee), self._merged(part.caller)
+        calls = [frame for side in sides for frame in side.calls or [side.metadata] if frame.source_file]
+        return _Resolved(sides[0].metadata, tuple(calls[:_DEEPEST_STACK]))
+
+    def _frame_id(self, calls: tuple[Metadata, ...]) -> int:
+        if id(calls) not in self._frame_ids:
+            parent = 0
+            for call in reversed(calls):
+                file, function = _id_in(self._files, call.source_file), _id_in(self._functions, call.op_name)
+                extent = call.source_line, call.source_end_line, call.source_column, call.source_end_column
+                place = _id_in(self._places, FileLocation(file, function, *extent))
+                parent = _id_in(self._frames, StackFrame(place, parent + 1))
+            self._frame_ids[id(calls)] = parent
+            self._kept.append(calls)
+        return self._frame_ids[id(calls)]
+
+
+def _id_in(table: dict[Row, int], row: Row) -> int:
+    return table.setdefault(row, len(table) + 1)
+
+
+def _aliases_in(location: Location) -> Iterator[str]:
+    for part in location:
+        if isinstance(part, CallSite):
+            yield from _aliases_in(part.callee + part.caller)
+        elif isinstance(part, str):
+            yield part
 
 
 def write_location(metadata: Metadata | None, place: tuple[str, int] | None) -> str:

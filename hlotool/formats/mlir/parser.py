@@ -6,7 +6,8 @@ from typing import NoReturn
 
 from hlotool.formats.mlir.attributes import read_attribute, read_dictionary, read_resource_name
 from hlotool.formats.mlir.dense import HEX_BLOB
-from hlotool.formats.mlir.locations import Locations, read_location
+from hlotool.formats.mlir.detect import has_pretty_locations
+from hlotool.formats.mlir.locations import Locations, read_location, read_pretty_location, read_trailing_location
 from hlotool.formats.mlir.quantization import Quantization
 from hlotool.formats.mlir.syntax import Operation, Region, Value
 from hlotool.formats.mlir.tokens import SUFFIX, Tokens
@@ -44,7 +45,7 @@ class Parser(Tokens):
     def __init__(self, source: Source, start: int, end: int) -> None:
         super().__init__(source)
         self.pos, self.text = start, source.text[:end]
-        self.locations = Locations()
+        self.locations, self.has_pretty_locations = Locations(), has_pretty_locations(self.text, start, end)
         self.resources: dict[str, str] = {}  # hex digits by name
         self._region = Region(None)
         self._visible: dict[str, list[Value]] = {}
@@ -92,6 +93,8 @@ class Parser(Tokens):
             self.fail(f"the alias {name} is defined twice", start)
         if (location := read_location(self)) is not None:
             self.locations.defined[name] = location
+        elif self.has_pretty_locations and name.startswith("#loc"):
+            self.locations.defined[name] = read_pretty_location(self)
         else:
             read_attribute(self)  # a type is one too, and that of another dialect does no harm until it is used
             self.aliases[name] = start, self.pos
@@ -122,7 +125,7 @@ class Parser(Tokens):
             self.read_pretty(operation, count)
         line_end = self.text.find("\n", start, self.pos)
         operation.end = self.pos if line_end < 0 else line_end
-        operation.location = read_location(self) or ()
+        operation.location = read_trailing_location(self)
         if names and count != len(operation.result_shapes):
             self.fail(
                 f"{operation} has {len(operation.result_shapes)} results, but {count} are named", start, name_start
@@ -234,7 +237,7 @@ class Parser(Tokens):
 
     def block_argument(self) -> Value:
         value = self.new_value()
-        value.location = read_location(self) or ()
+        value.location = read_trailing_location(self)
         return value
 
     def region(self, arguments: Sequence[Value] = (), isolated: bool = False) -> Region:

@@ -7,7 +7,7 @@ from typing import Any
 from hlotool.formats.mlir import shardy
 from hlotool.formats.mlir.attributes import read_attribute, read_conv_dims, read_dictionary
 from hlotool.formats.mlir.dense import Dense
-from hlotool.formats.mlir.locations import read_location
+from hlotool.formats.mlir.locations import read_trailing_location
 from hlotool.formats.mlir.parser import PROPERTIES, Parser
 from hlotool.formats.mlir.syntax import Dictionary, FunctionType, Operation, Region, Symbol, Value
 from hlotool.formats.mlir.table import KEYWORDS, POSITIONAL
@@ -130,9 +130,9 @@ class PrettyParser(Parser):
             value = self.new_value() if is_argument and self.at("%") else None
             shape = value.shape if value else read_type(self)
             attributes = read_dictionary(self) if self.at("{") else Dictionary()
-            location = read_location(self)
+            location = read_trailing_location(self)
             if value:
-                value.location = location or ()
+                value.location = location
                 arguments.append(value)
             return shape, attributes
 

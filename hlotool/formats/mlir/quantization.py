@@ -1,9 +1,14 @@
 """StableHLO's quantised types. In HLO such a tensor is its stored integers, and ops convert around themselves."""
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from hlotool.formats.mlir.formula import Emits
 from hlotool.formats.mlir.tokens import Tokens
+from hlotool.ir.graph import Inst
+from hlotool.ir.literal import Literal, Scalar
+from hlotool.ir.shape import Shape
 from hlotool.ir.types import TYPES_BY_TEXT, ElementType
 
 _STORAGE = re.compile(r"(u|ui|i|si)([0-9]{1,2})\b")
@@ -69,3 +74,33 @@ def _read_storage(tokens: Tokens, start: int) -> tuple[ElementType, tuple[int, i
         tokens.fail(f"the limits must rise, and lie between {widest[0]} and {widest[1]}", start)
     width = next(each for each in _WIDTHS if each >= bits)
     return TYPES_BY_TEXT[f"{'u' if is_unsigned else 's'}{width}"], limits
+
+
+def dequantized(scope: Emits, stored: Inst, kind: Quantization) -> Inst:
+    if any(kind.zero_points):
+        wide = scope.convert(stored, ElementType.S64 if kind.storage.bits == 32 else ElementType.S32)
+        stored = scope.add("subtract", wide, _spread(scope, kind.zero_points, kind.axis, wide.shape))
+    real = scope.convert(stored, kind.expressed)
+    return scope.add("multiply", real, _spread(scope, kind.scales, kind.axis, real.shape))
+
+
+def quantized(scope: Emits, real: Inst, kind: Quantization) -> Inst:
+    real = scope.convert(real, kind.expressed)
+    shape = real.shape
+    scaled = scope.add("divide", real, _spread(scope, kind.scales, kind.axis, shape))
+    if any(kind.zero_points):
+        scaled = scope.add("add", scaled, _spread(scope, list(map(float, kind.zero_points)), kind.axis, shape))
+    rounded = scope.add("round-nearest-even", scaled)
+    # The limits are kept as integers, since a narrow float may not hold them. A convert saturates.
+    whole = scope.convert(rounded, ElementType.S64 if kind.storage.bits == 32 else ElementType.S32)
+    low, high = (scope.constant(limit, whole.shape) for limit in kind.limits)
+    return scope.convert(scope.add("clamp", low, whole, high), kind.storage)
+
+
+def _spread(scope: Emits, values: Sequence[Scalar], axis: int | None, like: Shape) -> Inst:
+    """The scale or zero point of each element."""
+    if axis is None:
+        return scope.constant(values[0], like)
+    listed = Shape(like.element_type, (len(values),))
+    constant = scope.add("constant", shape=listed, literal=Literal(listed, tuple(values)))
+    return scope.add("broadcast", constant, shape=like, dimensions=(axis,))

@@ -285,6 +285,6 @@ RULES: dict[str, Rule] = {
     "dynamic_gather": _dynamic_gather,
     "dynamic_conv": _dynamic_conv,
     **dict.fromkeys(("rng", "rng_uniform", "rng_normal"), _rng),
-    **dict.fromkeys(("cast", "domain", "propagation_barrier", "data_flow_edge"), _unchanged),
+    **dict.fromkeys(("cast", "domain", "propagation_barrier", "data_flow_edge", "func_data_flow_edge"), _unchanged),
     "atan": _atan,
 }

@@ -5,6 +5,7 @@ import operator
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from hlotool.formats.exchanges import joined_along
 from hlotool.formats.mlir import annotations, codecs, shardy
 from hlotool.formats.mlir.dense import Dense
 from hlotool.formats.mlir.scope import Bound, Element, Rule, Scope, arrays, is_cheap_constant, regions, result
@@ -233,14 +234,7 @@ def _all_to_all(scope: Scope, view: View, operands: list[Inst]) -> Inst | list[I
         if count < 1 or not 0 <= min(split, joined) <= max(split, joined) < len(dims) or dims[split] % count:
             view.fail(f"{write_type(operand.shape)} cannot be split in {count} along {split} and joined along {joined}")
         inst = scope.by_table(view, [operand], shape=operand.shape, dimensions=(split,))
-        if split != joined:
-            dims[split] //= count
-            order = [axis for axis in range(len(dims) + 1) if axis != split]
-            order.insert(joined, split)
-            pieces = scope.reshape(inst, [*dims[:split], count, *dims[split:]])
-            dims[joined] *= count
-            inst = scope.reshape(scope.add("transpose", pieces, dimensions=tuple(order)), dims)
-        results.append(inst)
+        results.append(joined_along(scope.cursor, inst, split, joined, count))
     return results[0] if len(results) == 1 else results
 
 

@@ -2,20 +2,18 @@
 
 from collections.abc import Sequence
 
-from hlotool.formats.mlir.quantization import Quantization
+from hlotool.formats.mlir.quantization import Quantization, dequantized, quantized
 from hlotool.formats.mlir.scope import Bound, Rule, Scope, arrays
 from hlotool.formats.mlir.table import words
 from hlotool.formats.mlir.view import View
 from hlotool.ir.graph import Inst, Instruction
-from hlotool.ir.literal import Literal, Scalar
-from hlotool.ir.shape import Shape
-from hlotool.ir.types import ElementType
 
 # These move, store or pass on the integers, whose meaning stays the same.
 _ON_STORED = frozenset(
     words(
         "all_gather all_to_all async_done async_start bitcast_convert broadcast broadcast_in_dim call case cast "
         "collective_broadcast collective_permute composite copy custom_call data_flow_edge dynamic_broadcast_in_dim "
+        "func_data_flow_edge "
         "dynamic_gather dynamic_reshape dynamic_slice gather get_dimension_size get_tuple_element if infeed "
         "manual_computation map named_computation optimization_barrier outfeed propagation_barrier real_dynamic_slice "
         "recv reshape reshard reverse send set_dimension_size sharding_constraint sharding_group slice sort "
@@ -41,7 +39,7 @@ def with_quantized(rule: Rule, scope: Scope, view: View, operands: list[Inst]) -
         return scope.convert(made, operation.result_shapes[0].element_type) if isinstance(made, Instruction) else made
     if operation.name in _WITH_REDUCER:
         return rule(scope, view, _for_reducer(scope, view, operands, given))
-    real = [_dequantized(scope, each, kind) if kind else each for each, kind in zip(operands, given, strict=True)]
+    real = [dequantized(scope, each, kind) if kind else each for each, kind in zip(operands, given, strict=True)]
     shapes = [
         shape.with_type(kind.expressed) if kind else shape
         for shape, kind in zip(operation.result_shapes, wanted, strict=True)
@@ -50,7 +48,7 @@ def with_quantized(rule: Rule, scope: Scope, view: View, operands: list[Inst]) -
     made = rule(scope, expressed, real)
     view.take_over(expressed)
     results = map(scope.made, scope.unpack(made, len(shapes)) if isinstance(made, Instruction) else made)
-    return [_quantized(scope, each, kind) if kind else each for each, kind in zip(results, wanted, strict=False)]
+    return [quantized(scope, each, kind) if kind else each for each, kind in zip(results, wanted, strict=False)]
 
 
 def _for_reducer(scope: Scope, view: View, operands: list[Inst], given: list[Quantization | None]) -> list[Inst]:
@@ -67,39 +65,9 @@ def _for_reducer(scope: Scope, view: View, operands: list[Inst], given: list[Qua
     if len(taken) != len(operands):
         return operands  # for the rule to report
     return [
-        _quantized(scope, _dequantized(scope, operand, old), new) if old and new and old != new else operand
+        quantized(scope, dequantized(scope, operand, old), new) if old and new and old != new else operand
         for operand, old, new in zip(operands, given, taken, strict=True)
     ]
-
-
-def _dequantized(scope: Scope, stored: Inst, kind: Quantization) -> Inst:
-    if any(kind.zero_points):
-        wide = scope.convert(stored, ElementType.S64 if kind.storage.bits == 32 else ElementType.S32)
-        stored = scope.add("subtract", wide, _spread(scope, kind.zero_points, kind.axis, wide.shape))
-    real = scope.convert(stored, kind.expressed)
-    return scope.add("multiply", real, _spread(scope, kind.scales, kind.axis, real.shape))
-
-
-def _quantized(scope: Scope, real: Inst, kind: Quantization) -> Inst:
-    real = scope.convert(real, kind.expressed)
-    shape = real.shape
-    scaled = scope.add("divide", real, _spread(scope, kind.scales, kind.axis, shape))
-    if any(kind.zero_points):
-        scaled = scope.add("add", scaled, _spread(scope, list(map(float, kind.zero_points)), kind.axis, shape))
-    rounded = scope.add("round-nearest-even", scaled)
-    # The limits are kept as integers, since a narrow float may not hold them. A convert saturates.
-    whole = scope.convert(rounded, ElementType.S64 if kind.storage.bits == 32 else ElementType.S32)
-    low, high = (scope.constant(limit, whole.shape) for limit in kind.limits)
-    return scope.convert(scope.add("clamp", low, whole, high), kind.storage)
-
-
-def _spread(scope: Scope, values: Sequence[Scalar], axis: int | None, like: Shape) -> Inst:
-    """The scale or zero point of each element."""
-    if axis is None:
-        return scope.constant(values[0], like)
-    listed = Shape(like.element_type, (len(values),))
-    constant = scope.add("constant", shape=listed, literal=Literal(listed, tuple(values)))
-    return scope.add("broadcast", constant, shape=like, dimensions=(axis,))
 
 
 def _change_of_type(scope: Scope, view: View, operands: list[Inst]) -> list[Inst]:

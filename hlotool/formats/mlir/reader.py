@@ -153,6 +153,7 @@ class _ModuleReader:
         name = as_name(self._module.get("sym_name", str, entry))
         name += "_" * (name in KEYWORDS)  # no % sets a module's name apart from a keyword
         module = Module(name, callees_first([computation]), computation, self._header(self._functions[entry]))
+        module.stack_frames = self._context.parser.locations.stack_frames()
         module.source_faults = self._context.faults
         module.span = self._module.operation.span
         for inst in module.instructions():

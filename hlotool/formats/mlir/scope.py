@@ -77,7 +77,7 @@ class Scope:
         self._parent = parent
         self.computation = Computation(context.fresh(name))
         self.computation.span = owner.span
-        self._cursor = Cursor(self.computation, context.fresh)
+        self.cursor = Cursor(self.computation, context.fresh)
         self.bound: dict[Value, Bound] = {}
         self._view = View(owner, context.meshes)  # of the op that is being translated
         self._common = NO_COMMON
@@ -97,8 +97,8 @@ class Scope:
             self._view.fail(f"this op cannot take {len(operands)} operands")
         if shape is None or (self.context.known and is_unbounded(shape)):
             shape = self._inferred(op, operands, attrs, shape)
-        self._cursor.common, self._cursor.span = self._common, operation.span
-        self._latest = self._cursor.add(op, operands, attrs, shape)
+        self.cursor.common, self.cursor.span = self._common, operation.span
+        self._latest = self.cursor.add(op, operands, attrs, shape)
         return self._latest
 
     def _inferred(self, op: Op, operands: Sequence[Inst], attrs: Any, declared: Shape | None) -> Shape:

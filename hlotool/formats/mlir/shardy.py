@@ -22,7 +22,8 @@ class TensorSharding(NamedTuple):
 
     mesh: str | Mesh
     dims: tuple[tuple[MeshAxis, ...], ...]
-    is_unreduced: bool
+    unreduced: tuple[MeshAxis, ...]
+    reduction: str  # of those axes; empty for a sum
     text: str
 
 
@@ -122,15 +123,17 @@ def _read_bare_sharding(tokens: Tokens) -> TensorSharding:
     tokens.expect("<")
     mesh = read_mesh(tokens) if tokens.accept_word("mesh") or tokens.at("#") else tokens.symbol()
     tokens.expect(",")
-    dims, is_unreduced = tokens.items(lambda: _in_any_form(tokens, read_axes, wrapped=True), "[]"), False
+    dims = tokens.items(lambda: _in_any_form(tokens, read_axes, wrapped=True), "[]")
+    unreduced: tuple[MeshAxis, ...] = ()
+    reduction = ""
     while tokens.accept(","):
-        is_unreduced |= tokens.word("`replicated` or `unreduced`") == "unreduced"
+        is_unreduced = tokens.word("`replicated` or `unreduced`") == "unreduced"
         tokens.expect("=")
-        if not tokens.at("{"):
-            tokens.word()
-        read_axes()
+        word, axes = "" if tokens.at("{") else tokens.word(), read_axes()
+        if is_unreduced:
+            unreduced, reduction = axes, word
     tokens.expect(">")
-    return TensorSharding(mesh, dims, is_unreduced, tokens.text[start : tokens.pos])
+    return TensorSharding(mesh, dims, unreduced, reduction, tokens.text[start : tokens.pos])
 
 
 def per_value(shardings: Sequence[TensorSharding]) -> str:

@@ -24,10 +24,11 @@ _KINDS = {
         "signed unsigned": "count_leading_zeros popcnt shift_left shift_right_arithmetic shift_right_logical",
         "signed float complex": "abs sign",
         "signed unsigned float complex": "divide iota negate power remainder subtract",
-        "float": "batch_norm_grad batch_norm_inference batch_norm_training ceil floor is_finite reduce_precision "
+        "float": "batch_norm_grad batch_norm_inference batch_norm_training ceil floor fma is_finite "
+        "reduce_precision "
         "round_nearest_afz round_nearest_even",
         "float complex": "atan2 cbrt cholesky cosine exponential exponential_minus_one imag log log_plus_one logistic "
-        "real rsqrt sine sqrt tan tanh triangular_solve",
+        "exp2 log2 real rsqrt sine sqrt tan tanh triangular_solve",
     }.items()
     for name in words(names)
 }
@@ -38,6 +39,7 @@ _LIKE_RESULT = {
             "add atan2 batch_norm_grad batch_norm_inference batch_norm_training cbrt ceil cholesky clamp concatenate "
             "cosine divide exponential exponential_minus_one floor log log_plus_one logistic maximum minimum multiply "
             "negate pad power reduce_precision remainder reshape reverse round_nearest_afz round_nearest_even rsqrt "
+            "exp2 fma log2 "
             "sign sine slice sqrt subtract tan tanh transpose triangular_solve broadcast broadcast_in_dim"
         ),
         slice(None),

@@ -9,7 +9,12 @@ from hlotool.ir.shape import Shape
 from hlotool.ir.values import Metadata
 
 # What is known of a place, the most telling part first. A string is an alias, which may be defined further down.
-Location = tuple[Metadata | str, ...]
+Location = tuple["Metadata | CallSite | str", ...]
+
+
+class CallSite(NamedTuple):
+    callee: Location
+    caller: Location
 
 
 class Symbol(str):

@@ -30,13 +30,14 @@ _RENAMED = {
 # StableHLO leaves these to CHLO, which every consumer of StableHLO reads too.
 _IN_CHLO = frozenset(words("acos acosh asin asinh atan atanh cosh sinh erf mulhi ragged-dot scan topk"))
 _ONLY_IN_MHLO = frozenset(["copy", "fusion", "add-dependency", "stochastic-convert", "rng-get-and-update-state"])
-_ONLY_IN_STABLEHLO = frozenset(["collective-reduce"])
-_IN_NEITHER = frozenset(["parameter", "conditional", "call", "bitcast", "domain", "scaled-dot", "ragged-all-to-all"])
+_IN_NEITHER = frozenset(
+    words("parameter conditional call bitcast domain dot-general scaled-dot shuffle ragged-all-to-all")
+)
 
 
 def op_name(op: Op, dialect: str) -> str | None:
     """The op that stands for an opcode by itself, if the dialect has one."""
-    if op.name in _IN_NEITHER or op.name in (_ONLY_IN_STABLEHLO if dialect == "mhlo" else _ONLY_IN_MHLO):
+    if op.name in _IN_NEITHER or (dialect != "mhlo" and op.name in _ONLY_IN_MHLO):
         return None
     if (Trait.RETIRED | Trait.UNKNOWN) & op.traits or (Trait.ASYNC in op.traits and op.name not in ("send", "recv")):
         return None

@@ -29,6 +29,7 @@ class Tokens(Scanner):
         # A quantised type is read as its stored integers, and known by the identity of that shape, which is kept alive.
         self.quantized: dict[int, tuple[Shape, Any]] = {}
         self.saw_unbounded = False
+        self.has_pretty_locations = False
         self._alias_budget = _ALIAS_GROWTH * len(self.text) + (1 << 16)
 
     def ahead(self) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from hlotool.formats.mlir.quantization import Quantization, read_quantization
 from hlotool.formats.mlir.syntax import FunctionType
-from hlotool.formats.mlir.tokens import BARE_NAME, Tokens
+from hlotool.formats.mlir.tokens import Tokens
 from hlotool.ir import limits
 from hlotool.ir.errors import LimitError, Span, UnsupportedError
 from hlotool.ir.shape import TOKEN, UNBOUNDED, Shape, array_shape, tuple_shape
@@ -91,9 +91,9 @@ def _read_tensor(tokens: Tokens, start: int) -> Shape:
 def _read_bounds(tokens: Tokens, dims: Sequence[int]) -> tuple[int, ...]:
     start = tokens.skip()
     if not (found := tokens.match(_BOUNDS)):
-        if not tokens.at("#") and not tokens.peek(BARE_NAME):
+        if tokens.at(">") or tokens.at(",") or tokens.at_end():
             tokens.fail_expecting("the tensor's bounds")
-        tokens.refuse("HLO has no tensor encodings but bounds", start)
+        tokens.refuse("HLO has no tensor encodings, layouts or memory spaces in this place, only bounds", start)
     bounds = tokens.separated(lambda: UNBOUNDED if tokens.accept("?") else max(tokens.integer(), UNBOUNDED))
     if found[1]:
         tokens.expect("]")

@@ -123,6 +123,17 @@ def sliced(block: Block, value: Ssa, axis: int, start: int, size: int) -> Ssa:
     return block.one("slice", [value], shape, slice=ranges)
 
 
+def _shuffle(block: Block, inst: Instruction[a.Shuffle], nodes: list[Node]) -> Node:
+    """A rotation is two slices in the other order."""
+    value = block.whole(nodes[0])
+    for axis, shift in zip(inst.attrs.dimensions, inst.attrs.shifts, strict=True):
+        size = value.shape.dims[axis]
+        if cut := shift % max(size, 1):
+            parts = [sliced(block, value, axis, cut, size - cut), sliced(block, value, axis, 0, cut)]
+            value = block.one("concatenate", parts, value.shape, dimensions=(axis,))
+    return value
+
+
 def _with_indices(block: Block, inst: Inst, nodes: list[Node]) -> Node:
     """The start indices were once a vector, and may differ in type."""
     first = 1 if inst.opcode == "dynamic-slice" else 2
@@ -244,6 +255,7 @@ RULES: dict[str, Rule] = {
     "domain": _copy,
     "bitcast": _bitcast,
     "bitcast-convert": _bitcast_convert,
+    "shuffle": _shuffle,
     "dynamic-slice": _with_indices,
     "dynamic-update-slice": _with_indices,
     "dynamic-reshape": _dynamic_reshape,

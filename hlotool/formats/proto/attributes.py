@@ -80,6 +80,7 @@ _PATHS: dict[str | tuple[type[Attrs], str], str] = {
     "parameter_replication": "parameter_replication.replicated_at_leaf_buffers",
     "rhs_group_dims": "ragged_dot_dimension_numbers.rhs_group_dimensions",
     "schedule": "custom_call_schedule",
+    "shifts": "shuffle_mode.rotate.shifts",
     "slice": "slice_dimensions",
     "statistics": "statistics_viz",
     "window": "window.dimensions",
@@ -99,7 +100,6 @@ _HOLDERS: dict[type[Attrs], str] = {
 _NOT_STORED = {
     (a.AllReduce, "mode"),
     (a.ReduceScatter, "mode"),
-    (a.TopK, "is_stable"),
     (a.AsyncNext, "async_execution_thread"),
 }
 # Where the zero that stands for "not set" is no value of the attribute.
@@ -161,7 +161,7 @@ def _write_sparsity(config: v.SparsityConfig) -> dict[str, Any]:
 def _read_block_scaling(message: Message) -> v.BlockScalingConfig | None:
     def read_side(side: Message) -> v.BlockScaling:
         zero = side.zero_idx if side.HasField("zero_idx") else None
-        return v.BlockScaling(side.scale_idx, zero, tuple(side.strides), tuple(side.steps))
+        return v.BlockScaling(side.scale_idx, zero, tuple(side.strides), tuple(side.steps), tuple(side.block_sizes))
 
     sides = {field.name: read_side(side) for field, side in message.ListFields()}
     return v.BlockScalingConfig(**sides) if sides else None
@@ -367,6 +367,12 @@ _SPECIAL: dict[str | tuple[type[Attrs], str], Slot] = {
     (a.Compare, "order"): Slot(_read_comparison_order, lambda word, _: {"comparison_order": encoded(word)}),
     (a.Compare, "type"): Slot(_read_comparison_type, lambda word, _: {"comparison_type": encoded(word)}),
     (a.Constant, "literal"): Slot(_read_constant, _write_literal),
+    (a.Shuffle, "mode"): Slot(
+        lambda reading: "rotate" if reading.message.shuffle_mode.HasField("rotate") else None,
+        lambda mode, _: {"shuffle_mode": {mode: {}}},
+    ),
+    # Before jaxlib 0.11 every topk was stable and the field was never set, so a false one says nothing.
+    (a.TopK, "is_stable"): Slot(lambda reading: None, lambda flag, _: {"is_stable": flag}),
     (a.Map, "dimensions"): Slot(
         lambda reading: tuple(range(reading.shape.rank)), lambda axes, _: {"dimensions": list(axes)}
     ),

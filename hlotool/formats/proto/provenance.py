@@ -77,7 +77,10 @@ def read_origin(message: Message, shape: Shape) -> Origin:
             return Origin(arrays.get(index))
         return Origin(elements=tuple(tree(element, (*index, at)) for at, element in enumerate(part.elements)))
 
-    return Origin(synthetic_call=True) if message.is_synthetic_call else tree(shape, ())
+    if message.is_synthetic_call:
+        return Origin(synthetic_call=True)
+    found = Origin(elements=()) if message.call_hierarchy and not message.elements else tree(shape, ())
+    return found.replace(call_hierarchy=decoded(message.call_hierarchy)) if message.call_hierarchy else found
 
 
 def write_origin(origin: Origin) -> Message:
@@ -89,4 +92,4 @@ def write_origin(origin: Origin) -> Message:
 
     if origin.synthetic_call:
         return new("OriginalValue", is_synthetic_call=True)
-    return new("OriginalValue", elements=list(leaves(origin, ())))
+    return new("OriginalValue", elements=list(leaves(origin, ())), call_hierarchy=encoded(origin.call_hierarchy))

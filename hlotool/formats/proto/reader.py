@@ -7,21 +7,22 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from hlotool.formats.proto.attributes import Reading, read_attributes, read_string_map
+from hlotool.formats.proto.devices import read_sharding
 from hlotool.formats.proto.provenance import read_origin_array, read_stack_frames
 from hlotool.formats.proto.schema import Message
 from hlotool.formats.proto.shapes import read_program_shape, read_shape
 from hlotool.formats.proto.unread import has_unknown_fields, unknown_part
-from hlotool.formats.proto.wire import UNKNOWN_FIELDS, decoded, malformed, name_of
+from hlotool.formats.proto.wire import UNKNOWN_FIELDS, checked, decoded, malformed, name_of
 from hlotool.ir import attrs as a
 from hlotool.ir.common import MAIN_THREAD, NO_COMMON, Common, Header
 from hlotool.ir.errors import HloError, Source, UnsupportedError
-from hlotool.ir.fields import Syntax
+from hlotool.ir.fields import Field, Syntax
 from hlotool.ir.graph import Computation, Inst, Instruction, Module, Names
 from hlotool.ir.op import Op, Trait
 from hlotool.ir.ops import OPS, unknown_op
 from hlotool.ir.threads import stamp_thread
 from hlotool.ir.types import TYPES_BY_TEXT
-from hlotool.ir.values import Aliasing, Recovery
+from hlotool.ir.values import Aliasing, Recovery, Sharding
 from hlotool.text.printer import print_instruction
 from hlotool.text.scanner import KEYWORDS, quoted
 
@@ -36,6 +37,7 @@ _EVERY_INSTRUCTION_HAS = (
 # A newer XLA gives these to more opcodes than the table does, and they change what the op computes.
 _SPREADING = ("sparsity_config", "block_scaling_config", "has_dynamic_root")
 _MUST_ALIAS = 2
+_SHARDING = Field("sharding", None, Syntax.SHARDING)
 
 
 class _InstructionSource(Source):
@@ -131,13 +133,23 @@ class _ModuleReader:
             replica_count=max(message.device_assignment.replica_count, 1),
             num_partitions=max(message.device_assignment.computation_count or _partition_count(message), 1),
             frontend_attributes=read_string_map(message.frontend_attributes),
+            backend_config=decoded(message.backend_config),
+            parameter_shardings=tuple(map(self._read_sharding, message.spmd_parameters_shardings)),
+            output_sharding=self._read_sharding(message.spmd_output_sharding)
+            if message.HasField("spmd_output_sharding")
+            else None,
             origin_recovery_table=tuple(map(_read_recovery, message.original_value_recovery_table.entries)),
             unknown=tuple(self._unknown),
         )
 
+    def _read_sharding(self, message: Message) -> Sharding:
+        sharding: Sharding = checked(_SHARDING, read_sharding(message, self._payloads))
+        return sharding
+
     def _read_computation(self, message: Message, sequence: Sequence[int] | None) -> Computation:
         thread = decoded(message.execution_thread) or MAIN_THREAD
         computation = Computation(self._names.fresh(_name(message.name)), thread)
+        computation.backend_config = decoded(message.backend_config)
         self._may_be_newer = has_unknown_fields(message)
         if self._may_be_newer:
             rest = unknown_part(message, ["instructions", "program_shape"])

@@ -56,10 +56,11 @@ _MESSAGES = {
         host_program_shape=4:ProgramShape id=5 entry_computation_id=6 schedule=7:Schedule input_output_alias=8:Aliases
         spmd_output_sharding=12:OpSharding spmd_parameters_shardings=14:OpSharding*
         device_assignment=15:DeviceAssignment stack_frame_index=17:StackFrameIndex buffer_donor=18:Donors
-        frontend_attributes=19:StringMap original_value_recovery_table=20:RecoveryTable payloads=22:bytes*""",
+        frontend_attributes=19:StringMap original_value_recovery_table=20:RecoveryTable payloads=22:bytes*
+        backend_config=25:bytes""",
     "HloComputationProto": """
         name=1:bytes instructions=2:HloInstructionProto* program_shape=4:ProgramShape id=5 root_id=6
-        is_fusion_computation=7:bool execution_thread=8:bytes""",
+        is_fusion_computation=7:bool execution_thread=8:bytes backend_config=9:bytes""",
     "Schedule": "sequences=1:ScheduleEntry*",
     "ScheduleEntry": "key=1:int64? value=2:Sequence",
     "Sequence": "instruction_ids=1:int64*",
@@ -98,7 +99,8 @@ _MESSAGES = {
         result_accuracy=91:ResultAccuracy iota_collective_device_list=92:IotaGroups
         mesh_axes_replica_group_list=93:MeshGroups is_reverse=94:bool num_carries=95 is_associative=96:TriState
         conv_kind=97:ConvolutionKind sparsity_config=98:SparsityConfig backend_config_payload=99:Payload
-        has_dynamic_root=100:bool block_scaling_config=101:BlockScalingConfig comparison_order=102:bytes""",
+        has_dynamic_root=100:bool block_scaling_config=101:BlockScalingConfig comparison_order=102:bytes
+        shuffle_mode=103:ShuffleMode""",
     # Shapes and values
     "ShapeProto": """
         element_type=2:PrimitiveType dimensions=3:int64* tuple_shapes=4:ShapeProto* layout=5:Layout
@@ -152,7 +154,9 @@ _MESSAGES = {
     "SparsityConfig": "lhs=1:TensorSparsity rhs=2:TensorSparsity",
     "TensorSparsity": "num_non_zero=1 block_size=2 dimension=3 stride=4 idx=5:int32",
     "BlockScalingConfig": "lhs=1:BlockScaling rhs=2:BlockScaling",
-    "BlockScaling": "scale_idx=1:int32 zero_idx=2:int32? strides=3:int64* steps=4:int64*",
+    "BlockScaling": "scale_idx=1:int32 zero_idx=2:int32? strides=3:int64* steps=4:int64* block_sizes=5:int64*",
+    "ShuffleMode": "rotate=1:Rotation",
+    "Rotation": "shifts=1:int64*",
     "StringMap": "map=1:StringEntry*",
     "StringEntry": "key=1:bytes value=2:bytes?",
     "Statistics": "stat_index_to_visualize=1 statistics=2:Statistic*",
@@ -190,7 +194,7 @@ _MESSAGES = {
         file_name_id=1:int32 function_name_id=2:int32 line=3:int32 column=4:int32 end_line=5:int32
         end_column=6:int32""",
     "StackFrame": "file_location_id=1:int32 parent_frame_id=2:int32",
-    "OriginalValue": "elements=1:OriginalElement* is_synthetic_call=2:bool",
+    "OriginalValue": "elements=1:OriginalElement* is_synthetic_call=2:bool call_hierarchy=3:bytes",
     "OriginalElement": "shape_index=1:int64* original_array=2:OriginalArray",
     "OriginalArray": "instruction_name=1:bytes shape_index=2:int64*",
     "RecoveryTable": "entries=1:Recovery*",

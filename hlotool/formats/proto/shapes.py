@@ -108,6 +108,10 @@ def _write_layout(layout: Layout) -> Message:
         memory_space=layout.memory_space,
         split_configs=[{"dimension": axis, "split_indices": indices} for axis, indices in layout.splits],
         dynamic_shape_metadata_prefix_bytes=layout.metadata_bytes,
+        dim_level_types=[_LEVEL_TYPES.index(level[0]) for level in layout.level_types],
+        dim_unique=["+" not in level for level in layout.level_types],
+        dim_ordered=["~" not in level for level in layout.level_types],
+        physical_shape=layout.physical_shape and write_shape(layout.physical_shape),
     )
 
 

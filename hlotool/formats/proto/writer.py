@@ -3,6 +3,7 @@
 from typing import Any
 
 from hlotool.formats.proto.attributes import write_attributes, write_string_map
+from hlotool.formats.proto.devices import write_sharding
 from hlotool.formats.proto.provenance import write_origin_array, write_stack_frames
 from hlotool.formats.proto.schema import Message
 from hlotool.formats.proto.shapes import write_program_shape, write_shape
@@ -57,6 +58,7 @@ class _ModuleWriter:
         message.name, message.id = encoded(computation.name), self._computation_ids[computation]
         message.root_id, message.is_fusion_computation = self._ids[computation.root], computation in self._fused
         message.execution_thread = b"" if computation.thread == MAIN_THREAD else encoded(computation.thread)
+        message.backend_config = encoded(computation.backend_config)
         names = [self._names[parameter] for parameter in computation.parameters]
         message.program_shape.CopyFrom(write_program_shape(computation.signature, names))
         for inst in computation.instructions:
@@ -113,6 +115,9 @@ def _header_fields(header: Header, module: Module) -> dict[str, Any]:
     ]
     donors = [{"parameter_number": number, "parameter_shape_index": index} for number, index in header.buffer_donor]
     fields: dict[str, Any] = {"input_output_alias": {"entries": aliases}, "buffer_donor": {"entries": donors}}
+    fields["backend_config"] = encoded(header.backend_config)
+    fields["spmd_parameters_shardings"] = list(map(write_sharding, header.parameter_shardings))
+    fields["spmd_output_sharding"] = header.output_sharding and write_sharding(header.output_sharding)
     if header.frontend_attributes:
         fields["frontend_attributes"] = write_string_map(header.frontend_attributes)
     if header.origin_recovery_table:

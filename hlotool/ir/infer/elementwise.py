@@ -86,8 +86,8 @@ def bit_count(operands: Shapes, attrs: object, declared: Shape | None) -> Shape:
 
 @shape_rule("float-operand")
 def real_function(operands: Shapes, attrs: object, declared: Shape | None) -> Shape:
-    """Rounding, cbrt and erf take floats."""
-    return _expect_kinds(operands[0], "float")
+    """Rounding, cbrt, erf and fma take floats of one shape."""
+    return _expect_kinds(common_shape(operands, attrs, declared), "float")
 
 
 @shape_rule("inexact-operand")

@@ -98,6 +98,18 @@ def reverse(operands: Shapes, attrs: a.Dimensions, declared: Shape | None) -> Sh
     return operands[0]
 
 
+@shape_rule("shuffle-dimensions")
+def shuffle(operands: Shapes, attrs: a.Shuffle, declared: Shape | None) -> Shape:
+    """A shuffle names one or more dimensions of its operand, each at most once, and has a shift for each."""
+    expect_arrays(operands)
+    expect_axes(attrs.dimensions, operands[0].rank, "dimensions")
+    if not attrs.dimensions:
+        raise ShapeError("dimensions must name at least one dimension", "dimensions")
+    if len(attrs.shifts) != len(attrs.dimensions):
+        raise ShapeError(f"there are {len(attrs.shifts)} shifts for {len(attrs.dimensions)} dimensions", "shifts")
+    return operands[0]
+
+
 @shape_rule("concatenate-operands")
 def concatenate(operands: Shapes, attrs: a.Dimensions, declared: Shape | None) -> Shape:
     """The operands of concatenate agree in type, and in every dimension but the joined one."""

@@ -49,6 +49,11 @@ def _plain(low: Context, inst: Inst, *operands: Node) -> Node:
     return _apply(low.b, inst.opcode, *_promoted(low.b, inst, operands))
 
 
+def _fma(low: Context, inst: Inst, *operands: Node) -> Node:
+    """It goes straight to its declared type, since it may be rounded only once."""
+    return low.b.elementwise("fma", *_promoted(low.b, inst, operands), type=inst.shape.element_type)
+
+
 def _compare(low: Context, inst: Instruction[a.Compare], *operands: Node) -> Node:
     left, right = _promoted(low.b, inst, operands)
     return low.b.compare(left, inst.attrs.direction, right, inst.attrs.type == "TOTALORDER")
@@ -128,6 +133,7 @@ RULES: dict[str, Rule] = {
     "convert": lambda low, inst, x: x,  # every result is converted to its declared type
     "bitcast-convert": _bitcast_convert,
     "compare": _compare,
+    "fma": _fma,
     "select": lambda low, inst, chooser, *choices: low.b.elementwise(
         "select", chooser, *_promoted(low.b, inst, choices)
     ),

@@ -21,6 +21,7 @@ from hlotool.interp.codegen.lowering.context import NotCompiled, Rule
 from hlotool.interp.codegen.nodes import Axis, Graph, Node, Region, ScalarFunction, Update, along
 from hlotool.interp.runtime.values import flatten, literal_value, unflatten
 from hlotool.ir import attrs as a
+from hlotool.ir.effects import Effects
 from hlotool.ir.errors import LimitError
 from hlotool.ir.graph import Computation, Inst, Instruction, Module, async_start_of
 from hlotool.ir.op import Trait
@@ -28,7 +29,6 @@ from hlotool.ir.ops import opcodes_with
 from hlotool.ir.shape import Shape
 from hlotool.ir.types import ElementType
 from hlotool.passes.analysis.calls import walk_inlined
-from hlotool.passes.analysis.effects import Effects
 from hlotool.passes.analysis.trips import TripCounts
 
 Tree = Any  # a node, None for a token, or a tuple of trees

@@ -55,6 +55,17 @@ def _slice(low: Context, inst: Instruction[a.Slice], x: Node) -> Node:
     return low.b.view(x, inst.shape.dims, (along(at, cut.start, cut.stride) for at, cut in enumerate(inst.attrs.slice)))
 
 
+def _shuffle(low: Context, inst: Instruction[a.Shuffle], x: Node) -> Node:
+    def part(axis: int, start: int, size: int) -> Node:
+        dims = (*x.dims[:axis], size, *x.dims[axis + 1 :])
+        return low.b.view(x, dims, (along(at, start if at == axis else 0) for at in range(len(dims))))
+
+    for axis, shift in zip(inst.attrs.dimensions, inst.attrs.shifts, strict=True):
+        if cut := shift % x.dims[axis]:
+            x = low.b.concatenate([part(axis, cut, x.dims[axis] - cut), part(axis, 0, cut)], axis)
+    return x
+
+
 def _pad(low: Context, inst: Instruction[a.Pad], *operands: Node) -> Node:
     x, value = (low.b.convert(each, inst.shape.element_type) for each in operands)
     return low.b.pad(x, value, inst.attrs.padding)
@@ -167,6 +178,7 @@ RULES: dict[str, Rule] = {
     "reshape": lambda low, inst, x: low.b.reshape(x, inst.shape.dims),
     "reverse": _reverse,
     "scatter": _scatter,
+    "shuffle": _shuffle,
     "slice": _slice,
     "transpose": lambda low, inst, x: low.b.transpose(x, inst.attrs.dimensions),
 }

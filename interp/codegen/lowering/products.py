@@ -174,7 +174,7 @@ def _dot(low: Context, inst: Instruction[a.Dot], *operands: Node) -> Node:
     ]
     rank, rhs_free = inst.shape.rank, len(rhs.dims) - batch - depth
     back = [*range(batch), *range(batch + rhs_free, rank), *range(batch, batch + rhs_free)]
-    transposed_anyway = bool(inst.users) and all(
+    transposed_anyway = bool(rank and inst.users) and all(
         user.opcode == "transpose" and user.attrs.dimensions[-1] == back[-1] != rank - 1 for user in inst.users
     )
 

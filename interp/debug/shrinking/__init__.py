@@ -115,7 +115,7 @@ class _Runs:
     def with_filled_arguments(self, module: Module) -> Case:
         grid = self._grid(module)
         try:
-            check_memory(module, grid.size, fuses=False, arguments=True)
+            check_memory(module, grid.size, "numpy", arguments=True)
         except HloError:  # too large to run, which `job` says
             return Case(module, [[None]] * len(module.entry.parameters))
         by_device = device_arguments(module, grid, range(grid.size), (), self._fill, self._seed)
@@ -132,7 +132,7 @@ class _Runs:
     def job(self, case: Case) -> Job:
         placement = place(case.module, *self._counts)
         count = placement.grid.size
-        check_memory(case.module, count, fuses=False, arguments=True)
+        check_memory(case.module, count, "numpy", arguments=True)
         arguments, infeed = case.arguments(count), (self._infeeds * count)[:count] or None
         return make_job(
             placement, arguments if count > 1 else arguments[0], seed=self._seed, timeout=self.timeout, infeed=infeed

@@ -6,11 +6,11 @@ from typing import NamedTuple
 from hlotool.interp.reference.numbers import widen
 from hlotool.interp.runtime.values import Array, Value
 from hlotool.ir.common import NO_COMMON
+from hlotool.ir.effects import Effects
 from hlotool.ir.graph import Computation, Inst, Module, callees_first
 from hlotool.ir.literal import Literal
 from hlotool.ir.op import Trait
 from hlotool.ir.rewriter import Rewriter
-from hlotool.passes.analysis.effects import Effects
 
 Column = Sequence[Value]  # one value on each device
 

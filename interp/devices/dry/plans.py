@@ -7,12 +7,12 @@ from typing import NamedTuple
 from hlotool.interp.devices.collectives import Collective
 from hlotool.interp.devices.dry.facts import Facts
 from hlotool.interp.runtime.recycling import Recycler
+from hlotool.ir.effects import Transitive
 from hlotool.ir.graph import Computation, Inst, callees_first
 from hlotool.ir.op import Trait
 from hlotool.ir.ops import has_own_side_effect
 from hlotool.passes.analysis.calls import callers_of
 from hlotool.passes.analysis.dataflow import Dataflow, Part
-from hlotool.passes.analysis.effects import Transitive
 from hlotool.passes.analysis.trips import TripCounts
 from hlotool.passes.spmd.meetings import is_stop
 from hlotool.passes.spmd.placement import Placement

@@ -231,6 +231,6 @@ def _tiles(whole: Fact, tiling: Tiling, facts: Facts) -> Fact:
     if isinstance(whole, Same) and facts.fits(tiling.tile.size, differs=True):
         return facts.collected(split(whole.array, tiling, facts.count), facts.everyone, facts.everyone)
     classes = np.zeros(facts.count, np.intp)
-    for group in tiling.groups:
-        classes[list(group)] = range(len(group))
+    for number, group in enumerate(tiling.groups):
+        classes[list(group)] = np.arange(len(group)) + number % tiling.parts * len(group)
     return Unknown(classes)

@@ -44,7 +44,12 @@ def _product(entries: Entries, x: Array, rows: int) -> Array:
 
 
 def _with_scratch(inst: Inst, *results: Array) -> list[Any]:
+    """The calls of version 2 have no scratch space."""
     return [*results, *map(zeros, inst.shape.elements[len(results) :])]
+
+
+def _first_dims(inst: Inst) -> tuple[int, ...]:
+    return next(iter(inst.shape.leaves())).dims
 
 
 def _cpu_product(inst: Inst, values: Array, row_starts: Array, columns: Array, x: Array) -> Array:
@@ -52,16 +57,18 @@ def _cpu_product(inst: Inst, values: Array, row_starts: Array, columns: Array, x
 
 
 def _gpu_product(read: Format, inst: Inst, values: Array, first: Array, second: Array, x: Array) -> list[Any]:
-    # The attribute holds the bytes of a C struct, whose last member says whether the matrix is transposed.
-    descriptor = config_entries(inst.common.backend_config)["opaque"].encode(errors="surrogateescape")
-    entries = read(values, first, second)
-    if any(descriptor[-4:]):
+    options, entries = config_entries(inst.common.backend_config), read(values, first, second)
+    if "opaque" in options:  # the bytes of a C struct, whose last member says whether the matrix is transposed
+        is_transposed = any(options["opaque"].encode(errors="surrogateescape")[-4:])
+    else:
+        is_transposed = options["transpose"]
+    if is_transposed:
         entries = Entries(entries.values, entries.columns, entries.rows)
-    return _with_scratch(inst, _product(entries, x, inst.shape.elements[0].dims[0]))
+    return _with_scratch(inst, _product(entries, x, _first_dims(inst)[0]))
 
 
 def _to_dense(read: Format, inst: Inst, *parts: Array) -> list[Any]:
-    dims = inst.shape.elements[0].dims
+    dims = _first_dims(inst)
     values, rows, columns = read(*parts).inside(*dims)
     dense = np.zeros(dims, values.dtype)
     np.add.at(dense, (rows, columns), values)
@@ -70,7 +77,7 @@ def _to_dense(read: Format, inst: Inst, *parts: Array) -> list[Any]:
 
 def _from_dense(is_csr: bool, inst: Inst, dense: Array) -> list[Any]:
     """The first entries that are not zero, row by row, padded with zeros to the declared number."""
-    (count,) = inst.shape.elements[0].dims
+    (count,) = _first_dims(inst)
     rows, columns = (each[:count] for each in np.nonzero(dense))
     padding = (0, count - len(rows))
     values, row_starts = np.pad(dense[rows, columns], padding), np.searchsorted(rows, np.arange(len(dense) + 1))
@@ -91,12 +98,14 @@ def _solve(inst: Inst, values: Array, columns: Array, row_starts: Array, b: Arra
 
 
 def _gpu_targets(prefix: str, name: str, read: Format) -> dict[str, Kernel]:
-    return {
-        f"{prefix}sparse_{name}_matvec_ffi": partial(_gpu_product, read),
-        f"{prefix}sparse_{name}_matmat_ffi": partial(_gpu_product, read),
-        f"{prefix}sparse_{name}_todense_ffi": partial(_to_dense, read),
-        f"{prefix}sparse_{name}_fromdense_ffi": partial(_from_dense, read is _csr),
+    kernels: dict[str, Kernel] = {
+        "matvec": partial(_gpu_product, read),
+        "matmat": partial(_gpu_product, read),
+        "todense": partial(_to_dense, read),
+        "fromdense": partial(_from_dense, read is _csr),
     }
+    versions = ("ffi", "ffi_v2")
+    return {f"{prefix}sparse_{name}_{what}_{version}": each for what, each in kernels.items() for version in versions}
 
 
 TARGETS: dict[str, Kernel] = {

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from hlotool.ir import attrs as a
-from hlotool.ir.graph import Computation
+from hlotool.ir.cursor import Cursor
 from hlotool.ir.infer.linalg import free_dims
 from hlotool.ir.shape import Shape, tuple_shape
 from hlotool.ir.types import ElementType
@@ -64,12 +64,13 @@ def _reshape(step: Step, x: Bounded) -> Any:
 
 
 def _slice(step: Step, x: Bounded) -> Any:
-    sizes = {}
-    for axis, size in x.sizes.items():
-        cut = step.inst.attrs.slice[axis]
+    sizes, dims = {}, step.inst.shape.dims
+    single = [axis for axis in x.sizes if dims[axis] == 1]  # one element of a dynamic dimension is static
+    for axis in x.sizes.keys() - single:
+        cut, size = step.inst.attrs.slice[axis], x.sizes[axis]
         span = size.apply("minimum", cut.limit) - size.apply("minimum", cut.start)
         sizes[axis] = (span + (cut.stride - 1)) / cut.stride
-    return step.at_bounds([x.array], sizes)
+    return step.at_bounds([x.filled(single, 0)], sizes)
 
 
 def _signed(index: Tensor) -> Tensor:
@@ -85,7 +86,7 @@ def _last_start(size: Tensor, extent: int) -> Tensor:
 def _dynamic_slice(step: Step, x: Bounded, *starts: Bounded) -> Any:
     _require(not any(start.array.rank for start in starts))
     extents, positions = step.inst.shape.dims, [_signed(start.array) for start in starts]
-    whole = {axis: size for axis, size in x.sizes.items() if extents[axis] == x.array.dims[axis]}
+    whole = {axis: size for axis, size in x.sizes.items() if extents[axis] == x.array.dims[axis] != 1}
     for axis in x.sizes.keys() - whole.keys():
         positions[axis] = positions[axis].apply("minimum", _last_start(x.sizes[axis], extents[axis]))
     return step.at_bounds([x.filled(x.sizes.keys() - whole.keys(), 0), *positions], whole)
@@ -178,25 +179,27 @@ def _dot(step: Step, lhs: Bounded, rhs: Bounded) -> Any:
     return step.at_bounds(factors, known(sizes))
 
 
-def _padding_last(step: Step, comparator: Computation) -> Computation:
-    """A comparator with one more pair of parameters, which say whether each element is padding."""
-    inner = step.inner("padding_last")
-    *pairs, first, second = map(inner.parameter, (*comparator.signature.parameters, Shape(PRED), Shape(PRED)))
-    precedes = inner.op("call", *pairs, attrs=a.Call(to_apply=comparator))
-    return inner.finish((precedes.apply("or", second) & first.apply("not")).inst)
-
-
 def _sort(step: Step, *operands: Bounded) -> Any:
+    """Sorts at the bounds by the comparator alone, as for a static shape, and then moves the padding to the end."""
     attrs, sizes, arrays = step.inst.attrs, _shared_sizes(operands), [x.array for x in operands]
     (axis,) = attrs.dimensions
-    if axis not in sizes:
+    if axis not in sizes or not arrays[0].dims[axis]:
         return step.at_bounds(arrays, sizes)
+    # The padding repeats the first element, since a stray NaN in it would upset some comparators.
+    arrays = [Bounded(x, sizes).filled([axis], x.slice(axis, 0, 1)) for x in arrays]
     arrays.append(step.iota(arrays[0].dims, axis).compare("GE", sizes[axis]))
+    comparator = attrs.comparator.clone()
+    comparator.name = step.fresh(comparator.name)
+    for _ in range(2):
+        Cursor(comparator, step.fresh).parameter(len(comparator.parameters), Shape(PRED))
     shape = tuple_shape(each.inst.shape for each in arrays)
-    whole = step.copy(
-        [each.inst for each in arrays], attrs.replace(to_apply=_padding_last(step, attrs.comparator)), shape
+    *values, is_padding = step.parts(step.copy([x.inst for x in arrays], attrs.replace(to_apply=comparator), shape))
+    types = [x.type for x in (is_padding, *values) for _ in range(2)]
+    padding_last = step.scalar_function("compare", types, a.Compare(direction="LT"))
+    whole = step.op(
+        "sort", is_padding, *values, attrs=a.Sort(dimensions=(axis,), is_stable=True, to_apply=padding_last)
     )
-    results = tuple(Bounded(each, sizes) for each in step.parts(whole)[:-1])
+    results = tuple(Bounded(each, sizes) for each in step.parts(whole.inst)[1:])
     return results if step.inst.shape.is_tuple else results[0]
 
 
@@ -213,10 +216,11 @@ def _gather(step: Step, x: Bounded, indices: Bounded) -> Any:
     sizes = {batch_axes[at]: size for at, size in known(_batch_sizes(indices, attrs.index_vector_dim)).items()}
     for axis, size in x.sizes.items():
         extent = attrs.slice_sizes[axis]
-        if extent == x.array.dims[axis] and axis in windowed:
+        if extent == x.array.dims[axis] != 1:
             sizes[attrs.offset_dims[windowed.index(axis)]] = size
             continue
-        _require(axis in attrs.start_index_map)
+        if axis not in attrs.start_index_map:
+            continue
         clamped = starts.apply("minimum", _last_start(size, extent))
         if attrs.index_vector_dim < starts.rank:
             part = step.iota(starts.dims, attrs.index_vector_dim)

@@ -97,6 +97,9 @@ class Config:
     def integer(self, key: str, default: int = _REQUIRED) -> int:
         return int(self._converted(key, self._typed(key, (int, str), default), int))
 
+    def numbers(self, key: str) -> tuple[float, ...]:
+        return tuple(self._converted(key, each, float) for each in self._typed(key, list, []))
+
     def integers(self, key: str) -> tuple[int, ...]:
         return tuple(self._converted(key, each, int) for each in self._typed(key, list, []))
 

@@ -38,7 +38,7 @@ def _mask(call: Call, config: Config, lengths: list[Tensor]) -> Mask:
         call.refuse(f"the mask {kind}")
     has_lengths = "PADDING" in kind or config.flag("is_paged_attention")
     call.require(len(lengths) == 2 * has_lengths, "two lengths with a padding mask, and none without")
-    is_causal = "CAUSAL" in kind or config.flag("is_causal_mask") or window > 0
+    is_causal = "CAUSAL" in kind or config.flag("is_causal_mask")
     return Mask(
         before=window - 1 if window > 0 else None,
         after=0 if is_causal else None,

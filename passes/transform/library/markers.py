@@ -35,9 +35,10 @@ ANNOTATIONS = (
     "annotate_device_placement",
     "xla.sdy.FuncResultSharding",
     "xla.sdy.PropagationBarrier",
+    "xla_mark_tensor",
 )
 # The result is zeros, or there is none.
-WITHOUT_VALUE = ("AllocateBuffer", "CreateBuffer", "NopReturnToken", "control_dep", "xla.sdy.ShardingGroup")
+WITHOUT_VALUE = ("AllocateBuffer", "CreateBuffer", "NopReturnToken", "control_dep", "dce_sink", "xla.sdy.ShardingGroup")
 
 
 def _leaves(call: Call, value: Tensor) -> list[Tensor]:

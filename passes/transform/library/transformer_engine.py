@@ -59,6 +59,8 @@ def _mask(call: Call, offsets: list[Tensor]) -> Mask:
         lengths = queries, keys
     is_causal = kind >= _CAUSAL
     from_the_end = kind >= _CAUSAL_AT_END if is_causal else config.flag("bottom_right_diagonal")
+    if after == 0 and "bottom_right_diagonal" not in config:
+        after = -1  # the versions without that attribute bound the right side only by a causal mask
     return Mask(
         before if before >= 0 else None, 0 if is_causal else after if after >= 0 else None, from_the_end, lengths
     )

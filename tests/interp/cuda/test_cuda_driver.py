@@ -1,5 +1,6 @@
 """Each way in which a GPU can be missing or can fail, and the PTX interpreter's own power to find faults."""
 
+import gc
 import os
 import shutil
 import subprocess
@@ -17,6 +18,7 @@ from pods import failure
 import hlotool
 from hlotool.interp.cuda import schemes, threads
 from hlotool.interp.cuda.gpu import Gpu
+from hlotool.interp.runtime import system
 
 pytestmark = pytest.mark.skipif(ON_GPU, reason="these tests replace the driver")
 
@@ -140,3 +142,27 @@ def test_the_benchmark_checks_and_times_every_workload(fake, monkeypatch):
     assert gpu_speed.report({"hlotool": ours, **dict.fromkeys(gpu_speed.PEERS, slower)}, 64)[1] == []
     misses = gpu_speed.report({"hlotool": ours, "PyTorch": faster, "CuPy": slower}, 64)[1]
     assert len(misses) == 1 + len(gpu_speed.TARGETS) and "XLA:GPU" in misses[0]
+
+
+@pytest.mark.parametrize("keeps_result", [False, True])
+def test_a_dropped_executable_gives_its_memory_back(fake, keeps_result):
+    values = ", ".join(map(str, range(300)))
+    text = f"ENTRY e {{ x = f32[300] parameter(0)  w = f32[300] constant({{{values}}})  ROOT y = add(x, w) }}"
+    executable = hlotool.compile(hlotool.parse(text), backend="cuda")
+    held = [executable.call_on_gpu(np.ones(300, np.float32))]
+    held.append(held)
+    del executable
+    if keeps_result:
+        gc.collect()
+        assert len(fake.memory) == 1
+    del held
+    gc.collect()
+    assert not fake.memory
+
+
+def test_arrays_on_the_gpu_do_not_count_against_the_host(monkeypatch):
+    monkeypatch.setattr(system, "free_memory", lambda: 1 << 30)
+    large = hlotool.parse("ENTRY e { x = f32[] parameter(0)  ROOT y = f32[1000000000] broadcast(x), dimensions={} }")
+    system.check_memory(large, 1, "cuda", arguments=True)
+    with pytest.raises(hlotool.UnsupportedError, match="needs about"):
+        system.check_memory(large, 1, "numba", arguments=True)

@@ -1,14 +1,7 @@
 """What cannot run, found before anything does."""
 
-import numpy as np
-
-from hlotool.interp.reference.evaluator import flow_for
-from hlotool.interp.reference.kernels import unrounded_function
-from hlotool.interp.reference.numbers import widen
-from hlotool.interp.reference.placeholders import placeholder_values
 from hlotool.ir.errors import Diagnostic, Note
 from hlotool.ir.graph import Computation, Inst, Module
-from hlotool.ir.literal import Literal
 from hlotool.ir.op import Trait
 from hlotool.ir.shape import UNBOUNDED
 from hlotool.ir.types import ElementType
@@ -18,6 +11,9 @@ _ELIDED_NOTES = (
     Note("dump with XLA_FLAGS=--xla_dump_large_constants=true to keep them"),
     Note("or with --xla_dump_hlo_as_proto, and use the .hlo.pb"),
 )
+# XLA's verifier accepts these, although nothing defines them.
+_SHIFTS = ("shift-left", "shift-right-arithmetic", "shift-right-logical")
+_MEANINGLESS = {"float": _SHIFTS, "complex": (*_SHIFTS, "remainder")}
 _NEVER_EARLY = ("host-callback",)
 _NOT_EARLY_IN_A_BRANCH = (*_NEVER_EARLY, "unknown-custom-call", "unsupported-custom-call")
 
@@ -68,8 +64,6 @@ def _problem(inst: Inst) -> Diagnostic | None:
         return refusal(f"a sparse {opcode} keeps its operands in a format of one backend")
     if getattr(inst.attrs, "block_scaling_config", None):
         return refusal(f"a {opcode} with scales for its blocks is not modelled", key="block_scaling_config")
-    if opcode == "parameter" or (Trait.RETIRED not in inst.op.traits and flow_for(inst)):
-        return None
     if opcode == "custom-call":
         from hlotool.interp.reference.custom_calls import why_unknown
 
@@ -78,25 +72,9 @@ def _problem(inst: Inst) -> Diagnostic | None:
         return refusal(f"the opcode {opcode} is unknown")
     if Trait.RETIRED in inst.op.traits:
         return refusal(f"XLA has retired {opcode}, and nothing stands in for it")
-    if unrounded_function(inst) is None:
-        return refusal(f"{opcode} has no meaning for {inst.operands[0].shape.element_type}")
+    if opcode == "dot-general":
+        return refusal("XLA has not published what its further operands mean")
+    element_type = inst.shape.element_type
+    if opcode in _MEANINGLESS.get(element_type.kind, ()):
+        return refusal(f"{opcode} has no meaning for {element_type}")
     return None
-
-
-def fill_elided(module: Module, seed: int = 0) -> Module:
-    """A copy with seeded values for each `{...}`: floats in [-1, 1), and integers 0 or 1, which suit an index."""
-    filled, random = module.clone(), np.random.default_rng(seed)
-
-    def fill(literal: Literal) -> Literal:
-        shape, element_type = literal.shape, literal.shape.element_type
-        if not literal.is_elided:
-            return literal
-        if shape.is_tuple:
-            return Literal(shape, (), tuple(map(fill, literal.elements or [Literal(x, None) for x in shape.elements])))
-        values = widen(placeholder_values(random, (shape.size,), element_type)).tolist() if shape.is_array else ()
-        return Literal(shape, values)
-
-    for inst in filled.instructions():
-        if inst.opcode == "constant" and inst.attrs.literal.is_elided:
-            inst.attrs, inst.spelling = inst.attrs.replace(literal=fill(inst.attrs.literal)), None
-    return filled

@@ -7,7 +7,7 @@ from hlotool.cli.output import say, write_json, write_result
 from hlotool.cli.summary import TITLES, summary_cells
 from hlotool.cli.tables import table
 from hlotool.ir.wording import counted
-from hlotool.passes.listing import Stage, list_dump
+from hlotool.passes.listing import Row, list_dump
 
 
 @click.command("list", epilog="\b\nExample:\n  XLA_FLAGS=--xla_dump_to=dump python train.py\n  hlotool list dump")
@@ -24,10 +24,10 @@ def command(folder: str, form: str) -> None:
     for row in rows:
         if row.error:
             say(row.error)
-    if invalid := sum(row.summary is not None and row.summary.flops is None for row in rows):
+    if invalid := sum(bool(row.summary and row.summary.flops is None and not row.error) for row in rows):
         say(f"{counted(invalid, 'module')} with errors, marked with -; `hlotool verify {folder}` shows them")
 
 
-def _cells(row: Stage) -> list[str]:
+def _cells(row: Row) -> list[str]:
     figures = summary_cells(row.summary) if row.summary else ["-"] * len(TITLES)
     return [*row.name, *figures, str(row.number), row.files[0]]

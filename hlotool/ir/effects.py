@@ -33,12 +33,18 @@ class Transitive:
 
 
 class Effects:
-    """Two tests of an instruction.
+    """Three tests of an instruction, each of which holds for more than the one before.
 
     `has_side_effect` is XLA's: it may never be removed, merged or fused. `is_observable` says that an engine must run
     it even if its result is unused, which also holds for every collective, since the other devices would miss it.
+    `must_stay` says that a pass may not remove it as dead code: it is also so for a half of an asynchronous pair, and
+    for an instruction that orders others.
     """
 
     def __init__(self) -> None:
         self.has_side_effect = Transitive(has_own_side_effect)
         self.is_observable = Transitive(lambda inst: Trait.COLLECTIVE in inst.op.traits or has_own_side_effect(inst))
+
+    def must_stay(self, inst: Inst) -> bool:
+        is_ordered = bool(inst.control_predecessors or inst.control_successors)
+        return is_ordered or Trait.ASYNC in inst.op.traits or self.is_observable(inst)

@@ -1,0 +1,311 @@
+"""One model for whatever holds modules: a file, a log, a folder that XLA dumped, or PyTorch-XLA's export.
+
+A `Dump` is a list of `Stage`s, each one module at one point of its compilation. XLA's own files are told apart by
+their names, and read only when they are asked for, since a dump of every pass has thousands.
+"""
+
+import os
+from collections.abc import Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from hlotool.formats import stages
+from hlotool.formats.decoding import PACKING_SUFFIXES
+from hlotool.formats.files import Path, all_read, display_name, how_to_pick, load_each, module_files, read_bytes
+from hlotool.formats.stages import PIPELINE_START, SNAPSHOT, SOURCE, DumpName
+from hlotool.ir.errors import HloError, InputError
+from hlotool.ir.graph import Module
+from hlotool.ir.shape import compatible, tuple_shape
+from hlotool.ir.wording import counted, suggestion
+from hlotool.text.parser import SyntaxErrors
+
+if TYPE_CHECKING:
+    from hlotool.formats.proto.files import Snapshot
+
+Choice = str | int | None  # a module's name, or its number from 0
+
+_NAMES_SHOWN = 8
+
+
+def load(path: Path, module: Choice = None) -> Module:
+    """Read the one module of a file, in any format; "-" is standard input.
+
+    Of a file or a dump folder that holds several, `module` picks one by its name or by its number from 0.
+    """
+    return Dump(path).stage(module).module()
+
+
+def load_all(path: Path, module: Choice = None) -> list[Module]:
+    """Read every module of a file in order, such as the graphs of a PyTorch-XLA log; or only the one that is picked."""
+    dump = Dump(path)
+    if module is None and not dump.is_folder:
+        return all_read(each.read() for each in dump.stages)
+    return [dump.stage(module).module()]
+
+
+class Contents(NamedTuple):
+    """A module with all that its dump holds for running it."""
+
+    module: Module
+    snapshot: "Snapshot | None"
+    constants_from: str | None  # the file that had the constants which this one left out
+
+
+class Stage:
+    """One module at one point of its compilation."""
+
+    def __init__(self, name: DumpName, files: list[str]) -> None:
+        self.name = name
+        self.files = files  # the same stage in several formats, or all snapshots; the first one is read
+        self.number = 0  # its place in the dump, by which `load` picks it
+        self.number_in_file = 0
+        self.own_name = ""  # the name in the module's header, if its file had to be read to find it
+        self._outcome: Module | HloError | None = None
+        self._content: bytes | None = None  # of a proto that was read already, as standard input can be only once
+
+    @classmethod
+    def of_file(cls, path: str) -> "Stage":
+        """For a file of XLA's own, which holds one module."""
+        return cls(stages.dump_name(path), [path])
+
+    @classmethod
+    def each_in(cls, name: DumpName, files: list[str], content: bytes | None = None) -> Iterator["Stage"]:
+        """One for each module of any file, which is read as far as these are taken."""
+        try:
+            content = read_bytes(files[0]) if content is None else content
+        except HloError as error:
+            yield cls(name, files)._holding(error, None)
+            return
+        for number, outcome in enumerate(load_each(files[0], content)):
+            stage = cls(name, files)._holding(outcome, content)
+            stage.number_in_file = number
+            yield stage
+
+    def _holding(self, outcome: Module | HloError, content: bytes | None) -> "Stage":
+        module = outcome.remains if isinstance(outcome, SyntaxErrors) else outcome
+        self._outcome, self.own_name = outcome, module.name if isinstance(module, Module) else ""
+        self._content = content if isinstance(outcome, Module) and outcome.spelling is None else None
+        return self
+
+    @property
+    def path(self) -> str:
+        return self.files[0]
+
+    @property
+    def host(self) -> str:
+        """The folder that it was dumped to. Each process of a job needs its own."""
+        folder = os.path.dirname(self.path)
+        is_nested = self.name.stage == SOURCE and os.path.basename(folder) == self.name.module
+        return os.path.dirname(folder) if is_nested else folder
+
+    @property
+    def is_snapshot(self) -> bool:
+        return SNAPSHOT in self.name.stage
+
+    def read(self) -> Module | HloError:
+        """The module as its file has it or, in its place, the reason why it cannot be read."""
+        return self._outcome or next(load_each(self.path))
+
+    def module(self) -> Module:
+        """The same, but the reason is raised."""
+        return all_read([self.read()])[0]
+
+    def contents(self) -> Contents:
+        """The module with what text leaves to the proto beside it: large constants, and the entry's shardings."""
+        source = self if self._outcome else next(Stage.each_in(self.name, self.files))
+        module = source.module()
+        if source._content is None:
+            return _completed(module, self.path)
+        from hlotool.formats.proto.files import read_snapshot
+
+        return _completed(module, self.path)._replace(snapshot=read_snapshot(source._content, display_name(self.path)))
+
+    def __repr__(self) -> str:
+        return f"Stage({self.name.module!r}, {self.name.stage!r})"
+
+
+def _completed(module: Module, path: str) -> Contents:
+    from hlotool.formats.elided import KnownConstants, elided_constants, with_constants
+
+    stem, is_elided = stages.stem_of(path), bool(elided_constants(module))
+    candidates = (stem + kind + packing for kind in (".hlo.pb", ".hlo.pbtxt") for packing in ("", *PACKING_SUFFIXES))
+    sibling = next((each for each in candidates if each != path and os.path.isfile(each)), None)
+    lacks_shardings = module.spelling is not None and module.header.num_partitions > 1
+    if sibling is None or not (is_elided or lacks_shardings):
+        return Contents(module, None, None)
+    outcome, known = Stage.of_file(sibling).read(), KnownConstants()
+    if isinstance(outcome, HloError) and not is_elided:  # the text alone can be run, and `verify` reports the proto
+        return Contents(module, None, None)
+    (twin,) = all_read([outcome])
+    known.learn(twin)
+    module = with_constants(module, known.by_name) if is_elided else module.clone()
+    for inst in elided_constants(module):
+        message = f"the values of %{inst.name} are left out, and {sibling} has no such {inst.shape} constant"
+        raise InputError(message, inst.span, "elided-constant")
+    ours, theirs = (tuple_shape([*each.entry.signature.parameters, each.entry.root.shape]) for each in (module, twin))
+    if compatible(ours, theirs):  # the text may have been edited
+        recorded = twin.header
+        module.header = module.header.replace(
+            parameter_shardings=recorded.parameter_shardings, output_sharding=recorded.output_sharding
+        )
+    return Contents(module, None, sibling if is_elided else None)
+
+
+class History(NamedTuple):
+    """One module through its compilation, on one host."""
+
+    module: str
+    host: str
+    stages: list[Stage]  # in HLO
+    snapshots: list[str]  # in the order of their executions
+    sources: list[Stage]  # the StableHLO that XLA was given
+
+    def pass_of(self, index: int) -> str:
+        """The pass that made a stage from the one before it."""
+        stage, earlier = self.stages[index].name.passes, self.stages[index - 1].name.passes
+        if not stage.before:
+            return stage.pipeline or self.stages[index].name.stage
+        if stage.after == PIPELINE_START and stage.pipeline != earlier.pipeline:
+            # A pass may run a pipeline of its own on what it made, as the partitioner does, and is dumped only then.
+            later = (each.name.passes for each in self.stages[index:])
+            resumed = next((each for each in later if each.pipeline == earlier.pipeline), None)
+            if resumed and resumed.after == earlier.before != stage.pipeline:
+                return resumed.after
+        return stage.after
+
+
+class Dump:
+    """The modules below a path. "-" is standard input. `content` is that of a file which was read already."""
+
+    def __init__(self, path: Path, content: bytes | None = None) -> None:
+        self.path, self._content = os.fspath(path), content
+        self.is_folder = content is None and path != "-" and os.path.isdir(path)
+        self._seen: list[Stage] = []
+        self._unseen = self._found()
+
+    @cached_property
+    def files(self) -> list[str]:
+        """Those that hold modules. A stage may be in several, each in another format."""
+        return self._exported or module_files(self.path) if self.is_folder else [self.path]
+
+    @cached_property
+    def _exported(self) -> list[str]:
+        from hlotool.formats.torch_export import exported_functions
+
+        return exported_functions(self.path)
+
+    @cached_property
+    def stages(self) -> list[Stage]:
+        """A folder's are in the order of compilation, and a file's as it has them. Raises InputError if none."""
+        if not self.files:
+            raise InputError(f"{self.path} holds no modules; XLA writes them under XLA_FLAGS=--xla_dump_to=DIR")
+        return list(self._numbered())
+
+    def _numbered(self) -> Iterator[Stage]:
+        """Each file is read once, and a long log no further than its stages are taken."""
+        yield from list(self._seen)
+        for stage in self._unseen:
+            stage.number = len(self._seen)
+            self._seen.append(stage)
+            yield stage
+
+    def _found(self) -> Iterator[Stage]:
+        if not self.is_folder:
+            for stage in Stage.each_in(DumpName("", ""), self.files, self._content):
+                stage.name = DumpName(stage.own_name or "?", "")
+                yield stage
+        elif self._exported:
+            yield from map(_exported_stage, self._exported)
+        else:
+            for name, files in stages.by_stage(self.files):
+                yield from [Stage(name, files)] if name.stage else Stage.each_in(name, files)
+
+    @property
+    def hosts(self) -> list[str]:
+        """The folders that XLA dumped to: several, if those of a job's processes were gathered in one."""
+        return list(dict.fromkeys(each.host for each in self.histories))
+
+    @property
+    def snapshots(self) -> list[str]:
+        """The files of the recorded executions, in their order."""
+        return stages.in_execution_order(self.files)
+
+    @cached_property
+    def histories(self) -> list[History]:
+        """Of each module that XLA dumped, on each host."""
+        found: dict[tuple[str, str], History] = {}
+        for name, files in stages.by_stage(self.files):
+            if not name.stage:
+                continue
+            stage = Stage(name, files)
+            history = found.setdefault((stage.host, name.module), History(name.module, stage.host, [], [], []))
+            if stage.is_snapshot:
+                history.snapshots.extend(stages.in_execution_order(files))
+            else:
+                (history.sources if name.stage == SOURCE else history.stages).append(stage)
+        return list(found.values())
+
+    def stage(self, choice: Choice = None) -> Stage:
+        """The one with this number or name, or with no choice the only one. Of a module's stages, the first in HLO.
+
+        What is wrong with the others does not matter.
+        """
+        if choice is None:
+            return self._only_stage()
+        number, seen = _as_number(choice), list[Stage]()
+        for stage in self._numbered():
+            if stage.number == number:
+                return stage
+            seen.append(stage)
+        if len(seen) == 1 and not self.is_folder and isinstance(seen[0].read(), HloError):
+            return seen[0]
+        matching = [each for each in seen if number is None and str(choice).lstrip("@%") in self._spellings(each)]
+        if len({each.name.module for each in matching}) == 1 and all(each.name.stage for each in matching):
+            return min(matching, key=lambda each: each.name.stage == SOURCE)
+        if len(matching) != 1:
+            raise self._not_one(choice, matching, seen)
+        return matching[0]
+
+    def _only_stage(self) -> Stage:
+        if self.is_folder and not self._exported:
+            raise InputError(f"cannot read {self.path}: it is a folder", remedies=how_to_pick(self.path))
+        if len(self.stages) > 1:
+            modules = all_read(each.read() for each in self.stages)
+            message = f"expected one module, but the {'folder' if self.is_folder else 'file'} holds {len(modules)}"
+            raise InputError(message, modules[1].span, remedies=how_to_pick(self.path))
+        return self.stages[0]
+
+    def _spellings(self, stage: Stage) -> set[str]:
+        if not self.is_folder:
+            return {stage.own_name} - {""}
+        return {*stage.name.spellings, stage.own_name, *map(os.path.basename, stage.files)} - {""}
+
+    def _not_one(self, choice: str | int, matching: list[Stage], seen: list[Stage]) -> InputError:
+        place = display_name(self.path)
+        if matching:
+            shown = [str(each.number) for each in matching[:_NAMES_SHOWN]] + ["..."] * (len(matching) > _NAMES_SHOWN)
+            message = (
+                f"{place} holds {len(matching)} modules named {choice}; pick one by its number: {', '.join(shown)}"
+            )
+        elif _as_number(choice) is not None:
+            message = f"there is no module {choice}: {place} holds {counted(len(seen), 'module')}, numbered from 0"
+        else:
+            names = [each.own_name or each.name.module for each in seen]
+            message = f"{place} holds no module named {choice!r}{suggestion(str(choice), names)}"
+        return InputError(message, remedies=how_to_pick(self.path)[:1] if self.path != "-" else ())
+
+
+def _exported_stage(file: str) -> Stage:
+    from hlotool.formats.torch_export import with_weights
+
+    stage = Stage(DumpName(os.path.splitext(os.path.basename(file))[0], ""), [file])
+    try:
+        return stage._holding(with_weights(stage.module(), file), None)
+    except HloError as error:
+        return stage._holding(error, None)
+
+
+def _as_number(choice: str | int) -> int | None:
+    if isinstance(choice, str):
+        return int(choice) if choice.isascii() and choice.isdigit() and len(choice) < 19 else None
+    return choice
