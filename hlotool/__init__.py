@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from hlotool.formats.files import parse
     from hlotool.formats.mlir.reader import from_mlir
     from hlotool.formats.proto.files import from_proto
-    from hlotool.interp.cuda.export import to_ptx
+    from hlotool.interp.base.custom_calls import register_custom_call
     from hlotool.interp.debug.bisection import bisect
     from hlotool.interp.debug.comparison import compare
     from hlotool.interp.debug.inspection import find_nan, inspect_run
@@ -26,11 +26,12 @@ if TYPE_CHECKING:
     from hlotool.interp.debug.shrinking import shrink
     from hlotool.interp.devices.dry.run import dry_run
     from hlotool.interp.devices.mpi import over_mpi
-    from hlotool.interp.reference.custom_calls.registry import register_custom_call
     from hlotool.interp.reference.custom_calls.stubs import stub_unknown
     from hlotool.interp.reference.placeholders import fill_elided
     from hlotool.interp.runtime.executable import Executable, compile
     from hlotool.interp.runtime.inputs import make_arguments
+    from hlotool.interp.runtime.ptx import to_ptx
+    from hlotool.interp.runtime.simplifying import simplify
     from hlotool.interp.runtime.symbolic import refine
     from hlotool.ir.builder import Builder
     from hlotool.ir.equality import structurally_equal
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     from hlotool.ir.graph import Computation, Instruction, Module
     from hlotool.ir.rewriter import Rewriter
     from hlotool.ir.shape import Shape
+    from hlotool.passes.analysis.origin import origin
     from hlotool.passes.diff import diff
     from hlotool.passes.export import to_mlir, to_proto
     from hlotool.passes.fusion import explain_fusion, fuse
@@ -78,12 +80,14 @@ _HOMES = {
     "inspect_run": "interp.debug.inspection",
     "list_dump": "passes.listing",
     "Dump": "formats.dump",
+    "origin": "passes.analysis.origin",
+    "simplify": "interp.runtime.simplifying",
     "load": "formats.dump",
     "make_arguments": "interp.runtime.inputs",
     "over_mpi": "interp.devices.mpi",
     "parse": "formats.files",
     "refine": "interp.runtime.symbolic",
-    "register_custom_call": "interp.reference.custom_calls.registry",
+    "register_custom_call": "interp.base.custom_calls",
     "reproduce": "interp.debug.reproducer",
     "set_thread": "passes.threads",
     "shrink": "interp.debug.shrinking",
@@ -92,7 +96,7 @@ _HOMES = {
     "structurally_equal": "ir.equality",
     "to_mlir": "passes.export",
     "to_proto": "passes.export",
-    "to_ptx": "interp.cuda.export",
+    "to_ptx": "interp.runtime.ptx",
     "upgrade": "passes.upgrade",
     "verify": "passes.verify",
     "view": "passes.view",
@@ -127,6 +131,7 @@ __all__ = [
     "list_dump",
     "load",
     "make_arguments",
+    "origin",
     "over_mpi",
     "parse",
     "refine",
@@ -134,6 +139,7 @@ __all__ = [
     "reproduce",
     "set_thread",
     "shrink",
+    "simplify",
     "stats",
     "strip_metadata",
     "structurally_equal",

@@ -17,6 +17,7 @@ COMMANDS = {
     "parse": "hlotool.cli.parse",
     "verify": "hlotool.cli.verify",
     "fuse": "hlotool.cli.fuse",
+    "opt": "hlotool.cli.opt",
     "run": "hlotool.cli.run",
     "list": "hlotool.cli.listing",
     "stats": "hlotool.cli.stats",

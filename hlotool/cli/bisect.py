@@ -31,7 +31,7 @@ def command(context: click.Context, /, **given: Any) -> None:
     hlotool bisect dump
     hlotool bisect dump --module jit_step --input inputs.npz
     """
-    from hlotool.cli.running.plugins import load_plugin
+    from hlotool.formats.plugins import load_plugin
     from hlotool.interp.debug.bisection import bisect
 
     options = Options(**given)

@@ -17,7 +17,7 @@ def check_destination(path: str | None, modules: Iterable[str], inputs: Iterable
         raise InputError(f"cannot write {path}: it is a folder")
     if not os.path.isfile(path):
         return
-    module_files = (file for each in modules for file in Dump(each).files)
+    module_files = (file for each in modules for file in Dump(each).all_files())
     for what, files in (("module", module_files), ("input", inputs)):
         if any(os.path.exists(file) and os.path.samefile(path, file) for file in files):
             raise InputError(f"the output would replace the {what} {path}; choose another name for it")

@@ -110,7 +110,7 @@ def _text(report: Diff) -> str:
 
 def _cost_table(before: Costs, after: Costs) -> str:
     rows = [
-        [title, spell(old), spell(new), "" if old == new else "+-"[new < old] + spell(abs(new - old))]
+        [title, spell(old), spell(new), "" if old == new else ("-" if new < old else "+") + spell(abs(new - old))]
         for (title, spell), old, new in zip(_COST_ROWS, before, after, strict=True)
     ]
     return table(["cost", ">before", ">after", ">change"], rows)

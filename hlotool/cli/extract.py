@@ -62,8 +62,8 @@ def command(
         return write_result(extract(module, name, height).to_text(), output)
     path = _inputs_path(with_inputs, output)
     from hlotool.cli.running.session import Session
+    from hlotool.interp.base import array_files
     from hlotool.interp.debug.reproducer import reproduce
-    from hlotool.interp.runtime import array_files
 
     options.check_destinations(path)
     session = Session(options._replace(backend="numpy"))

@@ -6,6 +6,7 @@ from hlotool.cli.destinations import check_destination
 from hlotool.cli.options import PATH, file_argument, module_option, output_option
 from hlotool.cli.output import printable, say, show_diagnostics, write_json, write_result
 from hlotool.formats.dump import load
+from hlotool.passes.analysis.gpus import GPUS
 
 _EXAMPLES = """\b
 Examples:
@@ -28,7 +29,7 @@ Examples:
     show_default=True,
     help="XLA's GPU heuristic of 2018, or today's cost-driven fusion.",
 )
-@click.option("--gpu", type=click.Choice(["h100", "a100"]), help="What the priority policy models.  [default: h100]")
+@click.option("--gpu", type=click.Choice(list(GPUS)), help="What the priority policy models.  [default: h100]")
 @click.option(
     "--passes",
     metavar="A,B",

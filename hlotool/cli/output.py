@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, TextIO
 
 from hlotool.cli.remedies import remedy_notes
+from hlotool.formats.decoding import packed_for
 from hlotool.formats.writing import output_file
 from hlotool.ir.errors import Diagnostic, InputError, Span
 from hlotool.text.patterns import pattern
@@ -112,4 +113,4 @@ def write_result(result: str | bytes, path: str | None = None) -> None:
         result = "\n".join(map(printable, result.replace("\r\n", "\n").split("\n")))
     data = result.encode(errors="surrogateescape") if isinstance(result, str) else result
     with output_file(path or "-") as file:
-        file.write(data)
+        file.write(packed_for(path or "-", data))

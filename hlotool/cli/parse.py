@@ -5,7 +5,8 @@ import click
 from hlotool.cli.destinations import check_destination
 from hlotool.cli.options import file_argument, module_option, output_option
 from hlotool.cli.output import show_diagnostics, write_result
-from hlotool.formats.dump import load_all
+from hlotool.formats.dump import load_all, proto_beside
+from hlotool.formats.elided import elided_constants
 from hlotool.formats.placeholder import require_body
 from hlotool.ir.errors import InputError
 from hlotool.ir.graph import Module
@@ -44,6 +45,8 @@ def command(
         raise click.UsageError(f"--style is for HLO text, not for --to {target}")
     check_destination(output, [file] if choice is not None else [])  # the other modules would be lost
     modules = [_prepare(each, upgrade, target != "text", strip_metadata) for each in load_all(file, choice)]
+    if output and any(map(elided_constants, modules)):  # the proto beside the text has the only copy of those
+        check_destination(output, [], filter(None, [proto_beside(file)]))
     write_result(_convert(modules, target, style), output)
 
 

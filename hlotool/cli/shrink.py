@@ -19,7 +19,7 @@ from hlotool.ir.graph import Module
 from hlotool.ir.wording import counted, in_units
 
 if TYPE_CHECKING:
-    from hlotool.interp.runtime.values import Value
+    from hlotool.interp.base.values import Value
 
 _LEAST_SECONDS, _SLOWDOWN = 10, 10
 
@@ -83,8 +83,8 @@ def command(output: str, script: str | None, **given: Any) -> None:
 
 def _inputs(options: Options) -> tuple[Module, list[Any] | None, "list[list[Value]] | None"]:
     """The module, the arguments unless they are made up, and the infeed."""
-    from hlotool.cli.running.plugins import load_plugin
     from hlotool.cli.running.session import Session
+    from hlotool.formats.plugins import load_plugin
     from hlotool.interp.runtime.snapshots import recorded_arguments
 
     if options.inputs or options.infeeds:
@@ -147,8 +147,8 @@ class _Script:
 
 
 def _save(path: str, module: Module, arguments: "list[list[Value]] | None") -> None:
+    from hlotool.interp.base import array_files
     from hlotool.interp.debug.reproducer import Reproducer
-    from hlotool.interp.runtime import array_files
 
     if arguments is not None:
         array_files.write(_beside(path), Reproducer(module, arguments, []).named_arrays())

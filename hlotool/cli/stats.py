@@ -5,6 +5,7 @@ import click
 from hlotool.cli.options import file_argument, format_option, module_option
 from hlotool.cli.output import say, write_result
 from hlotool.formats.dump import load
+from hlotool.passes.analysis.gpus import GPUS
 
 _EXAMPLES = """\b
 Examples:
@@ -19,7 +20,7 @@ Examples:
 @click.option(
     "--top", type=click.IntRange(min=0), default=10, show_default=True, metavar="N", help="Rows of a ranking."
 )
-@click.option("--gpu", type=click.Choice(["h100", "a100"]), help="Also model the time of one run on this GPU.")
+@click.option("--gpu", type=click.Choice(list(GPUS)), help="Also model the time of one run on this GPU.")
 @format_option
 def command(file: str, choice: str | None, top: int, gpu: str | None, form: str) -> None:
     """Show a module's work, its peak of memory and its collective traffic."""

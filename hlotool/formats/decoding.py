@@ -31,6 +31,16 @@ def unpacked(data: bytes, path: str) -> bytes:
         raise InputError(f"cannot unpack {path}: {error}") from None
 
 
+def packed_for(path: str, data: bytes) -> bytes:
+    """The data, compressed if the name of its file says so."""
+    if not path.endswith(PACKING_SUFFIXES):
+        return data
+    import gzip
+    import lzma
+
+    return gzip.compress(data, mtime=0) if path.endswith(".gz") else lzma.compress(data)
+
+
 def without_packing_suffix(path: str) -> str:
     return path.rpartition(".")[0] if path.endswith(PACKING_SUFFIXES) else path
 

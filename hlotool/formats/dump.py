@@ -124,12 +124,17 @@ class Stage:
         return f"Stage({self.name.module!r}, {self.name.stage!r})"
 
 
+def proto_beside(path: str) -> str | None:
+    """The proto that XLA dumped together with a text, if it is there."""
+    stem = stages.stem_of(path)
+    candidates = (stem + kind + packing for kind in (".hlo.pb", ".hlo.pbtxt") for packing in ("", *PACKING_SUFFIXES))
+    return next((each for each in candidates if each != path and os.path.isfile(each)), None)
+
+
 def _completed(module: Module, path: str) -> Contents:
     from hlotool.formats.elided import KnownConstants, elided_constants, with_constants
 
-    stem, is_elided = stages.stem_of(path), bool(elided_constants(module))
-    candidates = (stem + kind + packing for kind in (".hlo.pb", ".hlo.pbtxt") for packing in ("", *PACKING_SUFFIXES))
-    sibling = next((each for each in candidates if each != path and os.path.isfile(each)), None)
+    sibling, is_elided = proto_beside(path), bool(elided_constants(module))
     lacks_shardings = module.spelling is not None and module.header.num_partitions > 1
     if sibling is None or not (is_elided or lacks_shardings):
         return Contents(module, None, None)
@@ -187,6 +192,16 @@ class Dump:
     def files(self) -> list[str]:
         """Those that hold modules. A stage may be in several, each in another format."""
         return self._exported or module_files(self.path) if self.is_folder else [self.path]
+
+    @property
+    def is_export(self) -> bool:
+        return self.is_folder and bool(self._exported)
+
+    def all_files(self) -> list[str]:
+        """All that a run may read: also the proto beside a text, and an export's weights."""
+        if self.is_export:
+            return [os.path.join(parent, name) for parent, _, names in os.walk(self.path) for name in names]
+        return self.files if self.is_folder else [self.path, *filter(None, [proto_beside(self.path)])]
 
     @cached_property
     def _exported(self) -> list[str]:

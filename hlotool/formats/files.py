@@ -131,17 +131,23 @@ def _read_text(text: str, name: str, split: bool) -> Iterator[Module | HloError]
         message = "this log of PyTorch-XLA's is not in HLO; record it again with XLA_SAVE_TENSORS_FMT=hlo"
         yield HloError(message, Span(source, *start_and_end), "not-hlo")
         return
+    previous_end = 0
     for start, end, is_mlir in parts:
+        outcomes: Iterable[Module | HloError]
         if is_mlir:
             from hlotool.formats.mlir.reader import outcome_of
 
-            yield outcome_of(source, start, end)
-            continue
-        for outcome in read_modules(source, start, end):
+            outcomes = [outcome_of(source, start, end)]
+        else:
+            outcomes = read_modules(source, start, end)
+        for outcome in outcomes:
             if isinstance(outcome, SyntaxErrors) and not outcome.remains and (what := pasted.what_else(source)):
                 yield HloError(f"the input is {what}", Span(source, 0, 0), "not-hlo")
                 return
+            if isinstance(outcome, Module):
+                outcome.cut_at = pasted.logged_calls(text, previous_end, start)
             yield outcome
+        previous_end = end
 
 
 def all_read(outcomes: Iterable[Module | HloError]) -> list[Module]:

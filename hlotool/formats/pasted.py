@@ -7,6 +7,7 @@ from typing import NamedTuple
 from hlotool.formats.mlir import detect
 from hlotool.formats.prefixes import without_prefixes
 from hlotool.ir.errors import Source
+from hlotool.ir.values import PythonFrame
 from hlotool.text.scanner import BLANK, NAME, STRING
 
 Range = tuple[int, int]
@@ -158,3 +159,10 @@ def lazy_tensor_graph(text: str, parts: list[Part]) -> Range | None:
         return None
     found = re.search(r"(?m)^(?:## BEGIN_GRAPH\s++(?=digraph G \{)|(?=IR \{$))([^\n]*+)", text)
     return found.span(1) if found else None
+
+
+def logged_calls(text: str, start: int, end: int) -> tuple[PythonFrame, ...]:
+    """The Python calls, innermost first, that PyTorch-XLA logs above a graph."""
+    heading = text.rfind("TensorsGraphInfo:", start, end)
+    frames = re.compile(r"(?m)^ +(\S+) \((.+):(\d{1,9})\)$").findall(text, heading, end) if heading >= 0 else ()
+    return tuple(PythonFrame(file, int(line), function) for function, file, line in frames)

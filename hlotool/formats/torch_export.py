@@ -3,6 +3,7 @@
 Beside each function, a `.meta` file says in JSON where each of its parameters comes from.
 """
 
+import itertools
 import json
 import os
 from glob import escape, glob
@@ -27,12 +28,18 @@ def with_weights(module: Module, function_file: str) -> Module:
     meta = os.path.splitext(function_file)[0] + ".meta"
     home = os.path.dirname(os.path.dirname(function_file))
     try:
-        places = [_place(each, home) for each in json.loads(text_of(read_bytes(meta), meta))["input_locations"]]
+        description = json.loads(text_of(read_bytes(meta), meta))
+        places = [_place(each, home) for each in description["input_locations"]]
+        unused = dict(_place(location, home) for location, _ in description.get("unused_inputs") or ())
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise InputError(f"cannot read the input_locations of {meta}: {type(error).__name__}: {error}") from None
     if len(places) != (count := len(module.entry.parameters)):
         raise InputError(f"{meta} lists {len(places)} inputs, but {function_file} has {count} parameters")
-    edit, bindings = Rewriter(module), {}
+    edit = Rewriter(module)
+    bindings: dict[str, str | int] = {name: place for name, place in unused.items() if isinstance(place, int)}
+    if not os.path.isdir(data := os.path.join(home, "data")):  # saved without its weights, which become further inputs
+        positions = itertools.count(len(bindings) + sum(isinstance(place, int) for _, place in places))
+        places = [(name, next(positions) if str(place).startswith(data) else place) for name, place in places]
     for parameter, (name, binding) in zip(edit.module.entry.parameters, places, strict=True):
         edit.change(parameter, metadata=(parameter.common.metadata or Metadata()).replace(op_name=name))
         bindings[parameter.name] = binding

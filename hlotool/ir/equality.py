@@ -58,7 +58,22 @@ def plain_sharding(sharding: Sharding) -> Sharding:
     every_axis = tuple(MeshAxis(name) for name, _ in sharding.mesh.axes) if sharding.mesh else ()
     axis_sets = tuple((word, every_axis if axes is None else axes) for word, axes in sharding.axis_sets)
     elements = tuple(map(plain_sharding, sharding.elements))
-    return sharding.replace(metadata=(), devices=devices, elements=elements, axis_sets=axis_sets)
+    is_uncut = not any(dim.axes or dim.is_open for dim in sharding.dim_axes or ())
+    dim_axes = None if is_uncut else sharding.dim_axes
+    return sharding.replace(metadata=(), devices=devices, elements=elements, axis_sets=axis_sets, dim_axes=dim_axes)
+
+
+def without_unused_elements(computation: Computation) -> list[Inst]:
+    """The instructions but those that only take an element that nothing uses, which today's text leaves out."""
+    instructions = computation.instructions
+    if all(inst.users for inst in instructions if inst.op.name == "get-tuple-element"):
+        return instructions
+
+    def counts(inst: Inst) -> bool:
+        return inst.op.name != "get-tuple-element" or bool(inst.control_predecessors or inst.control_successors)
+
+    unused = set(computation.dead(counts))
+    return [inst for inst in instructions if inst not in unused]
 
 
 class Numbering:
@@ -91,7 +106,8 @@ class Numbering:
         return tuple(key)
 
     def _key(self, computation: Computation) -> Hashable:
-        unused = (inst for inst in computation.instructions if not inst.users)
+        counted = dict.fromkeys(without_unused_elements(computation))
+        unused = (inst for inst in counted if counted.keys().isdisjoint(inst.users))
         order = computation.post_order([computation.root, *computation.parameters, *unused])
         position = {inst: index for index, inst in enumerate(order)}
         rows = tuple(

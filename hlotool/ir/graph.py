@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from operator import attrgetter
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from hlotool.ir import notation
 from hlotool.ir.common import MAIN_THREAD, NO_COMMON, Common, Header
@@ -14,6 +14,9 @@ from hlotool.ir.op import Op
 from hlotool.ir.shape import Shape
 from hlotool.ir.spelling import ComputationSpelling, Form, ModuleSpelling, Spelling
 from hlotool.ir.values import ProgramShape, PythonFrame, Sharding, StackFrames
+
+if TYPE_CHECKING:
+    from hlotool.ir.every_attribute import EveryAttribute
 
 A = TypeVar("A")
 
@@ -41,6 +44,14 @@ class Instruction(Generic[A]):
         "users",
     )
     parent: "Computation"
+
+    if TYPE_CHECKING:  # so that a misspelt attribute is an error even where the opcode is not known
+
+        @property
+        def attrs(self) -> A | EveryAttribute: ...
+
+        @attrs.setter
+        def attrs(self, value: A | EveryAttribute) -> None: ...
 
     def __init__(
         self,
@@ -74,6 +85,11 @@ class Instruction(Generic[A]):
         return self.op.name
 
     @property
+    def is_dynamic(self) -> bool:
+        """Whether a size of its result is known only at run time."""
+        return not self.shape.is_static or self.op.resizes
+
+    @property
     def called(self) -> tuple["Computation", ...]:
         """The computations that the attributes name, in their declared order."""
         return self.op.callees(self.attrs)
@@ -104,7 +120,7 @@ class Instruction(Generic[A]):
     def copy(self, operands: Sequence["Inst"]) -> "Instruction[A]":
         """The same instruction on other operands, without control edges and in no computation yet."""
         return Instruction(
-            self.name, self.op, self.shape, operands, self.attrs, self.common,
+            self.name, self.op, self.shape, operands, cast("A", self.attrs), self.common,
             self.spelling, self.source, self.start, self.end,
         )  # fmt: skip
 
@@ -278,6 +294,7 @@ class Module:
         self.is_damaged = False  # it had syntax errors, and is only what could be read around them
         # Of an export, by a parameter's name: the file with its value, or its position among the model's arguments.
         self.bindings: Mapping[str, str | int] = {}
+        self.cut_at: tuple[PythonFrame, ...] = ()  # the calls at which PyTorch-XLA ended the graph, as its log says
         # These two are about the text that the module was read from, so a copy, which may be edited, has neither.
         self.refiner: Callable[[Sequence[Shape], Any], Module] | None = None  # reads it again, with sizes for its `?`
         self.source_faults: list[Diagnostic] = []  # against rules of its dialect that HLO does not have
@@ -309,14 +326,15 @@ class Module:
             return frames
         return (PythonFrame(metadata.source_file, metadata.source_line),) if metadata and metadata.source_file else ()
 
-    def clone(self) -> "Module":
-        """An independent copy."""
+    def clone(self, bodies: Mapping[Computation, Computation] | None = None) -> "Module":
+        """An independent copy. With `bodies`, of those computations alone, each with what is given in its place."""
         copies: dict[Computation, Computation] = {}
         for computation in self.computations:
-            copies[computation] = computation.clone(copies)
+            if bodies is None or computation in bodies:
+                copies[computation] = (bodies[computation] if bodies else computation).clone(copies)
         clone = Module(self.name, copies.values(), copies[self.entry], self.header, self.stack_frames)
         clone.spelling, clone.span, clone.is_damaged = self.spelling, self.span, self.is_damaged
-        clone.bindings = self.bindings
+        clone.bindings, clone.cut_at = self.bindings, self.cut_at
         return clone
 
     def to_text(self, style: str = "keep") -> str:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from enum import Flag, auto
 from functools import cached_property
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 from hlotool.ir.fields import Attrs, Field, fields_of
 from hlotool.ir.shape import Shape
@@ -28,6 +28,16 @@ class Trait(Flag):
     RETIRED = auto()  # today's XLA does not read it; `upgrade` rewrites it
     UNKNOWN = auto()  # not in the table
     TRANSFER = auto()  # a send or a recv, or the done of one
+    START = auto()  # of an asynchronous pair; a send and a recv are starts too
+    DONE = auto()
+    REDUCES_DEVICES = auto()  # a collective that combines its members' values with a reducer
+    SAME_IN_GROUP = auto()  # a collective that gives every member of a group the same result
+    DEVICE_ID = auto()  # differs between devices, and has no operands
+    RESIZES = auto()  # sets a size at run time, whether or not its shape says so
+    PRODUCT = auto()  # of matrices, as tensor cores compute them
+    APPROXIMATE = auto()  # on floats it is not correctly rounded, so that engines differ in its last bits
+    MOVES = auto()  # each element of its result is an element of an operand
+    REARRANGES = auto()  # and it has each element of its operand exactly once
     # The ways in which an op passes a value on.
     IDENTITY = auto()  # the result is the first operand
     TUPLING = auto()  # makes a tuple, or takes one apart
@@ -39,8 +49,19 @@ class Trait(Flag):
     NO_TRAFFIC = auto()  # only orders, marks or measures, and touches no array's bytes
 
 
+class StartState(NamedTuple):
+    """Where a start keeps its operands and its result, in the tuple that it hands to its done. The rest is context."""
+
+    operands_at: int
+    result_at: int
+
+
 class Op:
-    """`arity` is a count of operands, or the least and the most, with None for no upper bound."""
+    """`arity` is a count of operands, or the least and the most, with None for no upper bound.
+
+    With `passes_on`, the result is the part at that path of the first operand. `plain` is the opcode that a start or
+    a done is a half of, and else the op's own name. See `hlotool.ir.tree` for following values by these.
+    """
 
     def __init__(
         self,
@@ -49,12 +70,18 @@ class Op:
         infer: Infer,
         attrs: type[Attrs] = Attrs,
         traits: Trait = Trait.NONE,
+        *,
+        passes_on: tuple[int, ...] | None = None,
+        state: StartState | None = None,
+        plain: str = "",
     ) -> None:
-        self.name = name
+        self.name, self.plain = name, plain or name
+        self.passes_on, self.state = passes_on, state
         self.min_operands, self.max_operands = (arity, arity) if isinstance(arity, int) else arity
         self.infer = infer
         self.attrs = attrs
         self.traits = traits
+        self.resizes = Trait.RESIZES in traits  # asked of every instruction, and a flag is slow to test
 
     def accepts(self, operand_count: int) -> bool:
         return self.min_operands <= operand_count and (self.max_operands is None or operand_count <= self.max_operands)

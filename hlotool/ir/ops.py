@@ -4,7 +4,7 @@ from hlotool.ir import attrs as a
 from hlotool.ir.graph import Inst
 from hlotool.ir.infer import calls, collectives, elementwise, indexing, linalg, movement, reductions, state
 from hlotool.ir.infer.base import ShapeError, as_declared
-from hlotool.ir.op import Infer, Op, Trait
+from hlotool.ir.op import Infer, Op, StartState, Trait
 from hlotool.ir.shape import Shape
 
 ANY = (0, None)
@@ -15,12 +15,18 @@ COMMUTES = Trait.ELEMENTWISE | Trait.COMMUTATIVE
 EXACT = Trait.EXACT_TYPE
 EFFECT = Trait.SIDE_EFFECT | Trait.COSTLY
 COLLECTIVE = Trait.COLLECTIVE | Trait.COSTLY
-STARTED = COLLECTIVE | Trait.ASYNC | Trait.SIDE_EFFECT
 FLOW = Trait.CONTROL_FLOW | Trait.RUNS_CALLEE | Trait.COSTLY | EXACT
 TUPLING = Trait.TUPLING | Trait.ALIAS | Trait.CARRIES_ASYNC | EXACT
 MARKS = Trait.IDENTITY | Trait.ALIAS | Trait.NO_TRAFFIC | Trait.COSTLY
 RELAYS = Trait.RELAY | Trait.ASYNC | Trait.COSTLY | EXACT
 TRANSFER = Trait.TRANSFER | Trait.ASYNC | EFFECT | EXACT
+APPROXIMATE = COSTLY | Trait.APPROXIMATE
+VIEW = Trait.VIEW | Trait.MOVES
+REARRANGES = VIEW | Trait.REARRANGES
+PRODUCT = Trait.PRODUCT | Trait.COSTLY
+SUMS = COLLECTIVE | Trait.REDUCES_DEVICES
+WHOLE: tuple[int, ...] = ()  # the path of a value within itself
+OPERANDS_AND_RESULT = StartState(operands_at=0, result_at=1)
 
 
 def _unary(names: str, infer: Infer, traits: Trait, attrs: type[a.Accuracy] | None = None) -> list[Op]:
@@ -31,17 +37,40 @@ def _binary(names: str, infer: Infer, traits: Trait) -> list[Op]:
     return [Op(name, 2, infer, traits=traits) for name in names.split()]
 
 
+def _with_async_pair(op: Op, start: Infer | None = None) -> list[Op]:
+    """A collective, its start and its done. Without a shape rule of its own, the start gives the result itself."""
+    arity, halves = (op.min_operands, op.max_operands), Trait.ASYNC | Trait.SIDE_EFFECT
+    state = OPERANDS_AND_RESULT if start else None
+    done, path = (collectives.started_result, (1,)) if start else (elementwise.same_shape, WHOLE)
+    return [
+        op,
+        Op(
+            f"{op.name}-start",
+            arity,
+            start or op.infer,
+            op.attrs,
+            op.traits | halves | Trait.START,
+            state=state,
+            plain=op.name,
+        ),
+        Op(f"{op.name}-done", 1, done, traits=COLLECTIVE | halves | Trait.DONE, passes_on=path, plain=op.name),
+    ]
+
+
 _TABLE = [
     Op("parameter", 0, as_declared, a.Parameter, EXACT),
     Op("constant", 0, state.constant, a.Constant, EXACT),
     Op("iota", 0, movement.iota, a.Iota),
     # Elementwise
     *_unary("ceil floor round-nearest-afz round-nearest-even", elementwise.real_function, CHEAP),
-    *_unary("erf cbrt", elementwise.real_function, COSTLY, a.Accuracy),
-    *_unary("cosine sine tan sinh", elementwise.complex_function, CHEAP, a.Accuracy),
-    *_unary("acos acosh asin asinh atan atanh cosh", elementwise.complex_function, COSTLY, a.Accuracy),
-    *_unary("exponential exponential-minus-one log log-plus-one", elementwise.complex_function, COSTLY, a.Accuracy),
-    *_unary("exp2 log2 logistic rsqrt sqrt tanh", elementwise.complex_function, COSTLY, a.Accuracy),
+    *_unary("erf cbrt", elementwise.real_function, APPROXIMATE, a.Accuracy),
+    *_unary("cosine sine tan sinh", elementwise.complex_function, CHEAP | Trait.APPROXIMATE, a.Accuracy),
+    *_unary("acos acosh asin asinh atan atanh cosh", elementwise.complex_function, APPROXIMATE, a.Accuracy),
+    *_unary(
+        "exponential exponential-minus-one log log-plus-one", elementwise.complex_function, APPROXIMATE, a.Accuracy
+    ),
+    *_unary("exp2 log2 logistic rsqrt tanh", elementwise.complex_function, APPROXIMATE, a.Accuracy),
+    *_unary("sqrt", elementwise.complex_function, COSTLY, a.Accuracy),
     *_unary("real imag", elementwise.complex_part, CHEAP),
     *_unary("count-leading-zeros popcnt", elementwise.bit_count, CHEAP),
     *_unary("abs", elementwise.magnitude, CHEAP),
@@ -57,8 +86,9 @@ _TABLE = [
     *_binary("and or xor", elementwise.bitwise, COMMUTES),
     *_binary("mulhi", elementwise.bit_count, COMMUTES),
     *_binary("subtract shift-left shift-right-arithmetic shift-right-logical", elementwise.arithmetic, CHEAP),
-    *_binary("atan2", elementwise.atan2, COSTLY),
-    *_binary("divide power remainder", elementwise.arithmetic, COSTLY),
+    *_binary("atan2", elementwise.atan2, APPROXIMATE),
+    *_binary("divide remainder", elementwise.arithmetic, COSTLY),
+    *_binary("power", elementwise.arithmetic, APPROXIMATE),
     *_binary("complex", elementwise.make_complex, CHEAP),
     *_binary("stochastic-convert", elementwise.stochastic_convert, CHEAP),
     Op("fma", 3, elementwise.real_function, traits=CHEAP),
@@ -67,22 +97,22 @@ _TABLE = [
     Op("clamp", 3, elementwise.clamp, traits=CHEAP),
     Op("map", SOME, reductions.map_elements, a.Map, COSTLY),
     # Data movement
-    Op("bitcast", 1, as_declared, traits=Trait.VIEW | Trait.ALIAS | EXACT),
-    Op("broadcast", 1, movement.broadcast, a.Broadcast, Trait.VIEW),
-    Op("reshape", 1, movement.reshape, a.Reshape, Trait.VIEW),
-    Op("dynamic-reshape", SOME, movement.dynamic_reshape),
-    Op("transpose", 1, movement.transpose, a.Dimensions, Trait.VIEW),
-    Op("reverse", 1, movement.reverse, a.Dimensions, Trait.VIEW),
-    Op("shuffle", 1, movement.shuffle, a.Shuffle),
-    Op("concatenate", SOME, movement.concatenate, a.Dimensions),
-    Op("pad", 2, movement.pad, a.Pad),
-    Op("slice", 1, movement.static_slice, a.Slice, Trait.VIEW),
-    Op("dynamic-slice", SOME, indexing.dynamic_slice, a.DynamicSlice, Trait.VIEW),
-    Op("dynamic-update-slice", (2, None), indexing.dynamic_update_slice, traits=EXACT),
-    Op("gather", 2, indexing.gather, a.Gather, Trait.COSTLY),
+    Op("bitcast", 1, as_declared, traits=REARRANGES | Trait.ALIAS | EXACT),
+    Op("broadcast", 1, movement.broadcast, a.Broadcast, VIEW),
+    Op("reshape", 1, movement.reshape, a.Reshape, REARRANGES),
+    Op("dynamic-reshape", SOME, movement.dynamic_reshape, traits=Trait.RESIZES),
+    Op("transpose", 1, movement.transpose, a.Dimensions, REARRANGES),
+    Op("reverse", 1, movement.reverse, a.Dimensions, REARRANGES),
+    Op("shuffle", 1, movement.shuffle, a.Shuffle, Trait.MOVES | Trait.REARRANGES),
+    Op("concatenate", SOME, movement.concatenate, a.Dimensions, Trait.MOVES),
+    Op("pad", 2, movement.pad, a.Pad, Trait.MOVES),
+    Op("slice", 1, movement.static_slice, a.Slice, VIEW),
+    Op("dynamic-slice", SOME, indexing.dynamic_slice, a.DynamicSlice, VIEW),
+    Op("dynamic-update-slice", (2, None), indexing.dynamic_update_slice, traits=EXACT | Trait.MOVES),
+    Op("gather", 2, indexing.gather, a.Gather, Trait.COSTLY | Trait.MOVES),
     Op("scatter", (3, None), indexing.scatter, a.Scatter, Trait.COSTLY),
     Op("get-dimension-size", 1, movement.get_dimension_size, a.Dimensions, Trait.NO_TRAFFIC | Trait.COSTLY),
-    Op("set-dimension-size", 2, movement.set_dimension_size, a.Dimensions, Trait.COSTLY),
+    Op("set-dimension-size", 2, movement.set_dimension_size, a.Dimensions, Trait.COSTLY | Trait.RESIZES),
     Op("tuple", ANY, movement.make_tuple, traits=TUPLING),
     Op("get-tuple-element", 1, movement.tuple_element, a.GetTupleElement, TUPLING),
     # Reductions and sorting
@@ -93,11 +123,11 @@ _TABLE = [
     Op("sort", SOME, reductions.sort, a.Sort, Trait.COSTLY),
     Op("topk", 1, reductions.topk, a.TopK, Trait.COSTLY),
     # Linear algebra
-    Op("dot", (2, 4), linalg.dot, a.Dot, Trait.COSTLY),
-    Op("dot-general", (2, None), as_declared, a.DotGeneral, Trait.COSTLY),
-    Op("ragged-dot", 3, linalg.ragged_dot, a.RaggedDot, Trait.COSTLY),
-    Op("scaled-dot", 4, linalg.scaled_dot, a.Dot, Trait.COSTLY),
-    Op("convolution", (2, None), linalg.convolution, a.Convolution, Trait.COSTLY),
+    Op("dot", (2, 4), linalg.dot, a.Dot, PRODUCT),
+    Op("dot-general", (2, None), as_declared, a.DotGeneral, PRODUCT),
+    Op("ragged-dot", 3, linalg.ragged_dot, a.RaggedDot, PRODUCT),
+    Op("scaled-dot", 4, linalg.scaled_dot, a.Dot, PRODUCT),
+    Op("convolution", (2, None), linalg.convolution, a.Convolution, PRODUCT),
     Op("fft", 1, linalg.fft, a.Fft, Trait.COSTLY),
     Op("cholesky", 1, linalg.cholesky, a.Cholesky, Trait.COSTLY),
     Op("triangular-solve", 2, linalg.triangular_solve, a.TriangularSolve, Trait.COSTLY),
@@ -110,45 +140,52 @@ _TABLE = [
     Op("conditional", (2, None), calls.conditional, a.Conditional, FLOW),
     Op("fusion", ANY, calls.fusion, a.Fusion, Trait.RUNS_CALLEE | Trait.COSTLY | EXACT),
     Op("custom-call", ANY, calls.custom_call, a.CustomCall, Trait.COSTLY | EXACT),
-    Op("async-start", ANY, calls.async_start, a.AsyncStart, FLOW | Trait.ASYNC),
-    Op("async-update", SOME, calls.async_update, a.AsyncNext, RELAYS),
-    Op("async-done", 1, calls.async_done, a.AsyncNext, RELAYS),
-    Op("copy-start", 1, state.copy_start, a.CopyStart, RELAYS),
-    Op("copy-done", 1, state.copy_done, traits=RELAYS),
+    Op(
+        "async-start", ANY, calls.async_start, a.AsyncStart, FLOW | Trait.ASYNC | Trait.START, state=OPERANDS_AND_RESULT
+    ),
+    Op("async-update", SOME, calls.async_update, a.AsyncNext, RELAYS, passes_on=WHOLE),
+    Op("async-done", 1, calls.async_done, a.AsyncNext, RELAYS | Trait.DONE, passes_on=(1,)),
+    Op("copy-start", 1, state.copy_start, a.CopyStart, RELAYS | Trait.START, state=StartState(1, 0), plain="copy"),
+    Op("copy-done", 1, state.copy_done, traits=RELAYS | Trait.DONE, passes_on=(0,), plain="copy"),
     # Ordering, state and the outside world
     Op("after-all", ANY, state.after_all, traits=Trait.NO_TRAFFIC | Trait.COSTLY),
-    Op("add-dependency", 2, state.add_dependency, traits=MARKS),
-    Op("opt-barrier", 1, elementwise.same_shape, traits=MARKS | Trait.CARRIES_ASYNC | EXACT),
-    Op("domain", 1, elementwise.same_shape, a.Domain, MARKS),
+    Op("add-dependency", 2, state.add_dependency, traits=MARKS, passes_on=WHOLE),
+    Op("opt-barrier", 1, elementwise.same_shape, traits=MARKS | Trait.CARRIES_ASYNC | EXACT, passes_on=WHOLE),
+    Op("domain", 1, elementwise.same_shape, a.Domain, MARKS, passes_on=WHOLE),
     Op("rng", 2, state.rng, a.Rng, EFFECT),
     Op("rng-bit-generator", 1, state.rng_bit_generator, a.RngBitGenerator, Trait.COSTLY),
     Op("rng-get-and-update-state", 0, state.rng_state, a.RngState, EFFECT | EXACT),
     Op("infeed", (0, 1), state.infeed, a.Infeed, EFFECT | EXACT),
     Op("outfeed", (1, 2), state.outfeed, a.Outfeed, EFFECT | EXACT),
-    Op("send", (1, 2), state.send, a.Transfer, TRANSFER),
-    Op("send-done", 1, state.send_done, a.Transfer, TRANSFER),
-    Op("recv", (0, 1), state.recv, a.Transfer, TRANSFER),
-    Op("recv-done", 1, state.recv_done, a.Transfer, TRANSFER),
+    Op("send", (1, 2), state.send, a.Transfer, TRANSFER | Trait.START),
+    Op("send-done", 1, state.send_done, a.Transfer, TRANSFER | Trait.DONE, plain="send"),
+    Op("recv", (0, 1), state.recv, a.Transfer, TRANSFER | Trait.START),
+    Op("recv-done", 1, state.recv_done, a.Transfer, TRANSFER | Trait.DONE, plain="recv"),
     # Collectives
-    Op("replica-id", 0, collectives.device_id),
-    Op("partition-id", 0, collectives.device_id),
-    Op("all-reduce", SOME, collectives.all_reduce, a.AllReduce, COLLECTIVE),
-    Op("all-reduce-start", SOME, collectives.all_reduce, a.AllReduce, STARTED),
-    Op("all-reduce-done", 1, elementwise.same_shape, traits=STARTED),
-    Op("all-gather", SOME, collectives.all_gather, a.AllGather, COLLECTIVE),
-    Op("all-gather-start", SOME, collectives.all_gather_start, a.AllGather, STARTED),
-    Op("all-gather-done", 1, collectives.started_result, traits=STARTED),
-    Op("reduce-scatter", SOME, collectives.reduce_scatter, a.ReduceScatter, COLLECTIVE),
+    Op("replica-id", 0, collectives.device_id, traits=Trait.DEVICE_ID),
+    Op("partition-id", 0, collectives.device_id, traits=Trait.DEVICE_ID),
+    *_with_async_pair(Op("all-reduce", SOME, collectives.all_reduce, a.AllReduce, SUMS | Trait.SAME_IN_GROUP)),
+    *_with_async_pair(
+        Op("all-gather", SOME, collectives.all_gather, a.AllGather, COLLECTIVE | Trait.SAME_IN_GROUP),
+        collectives.all_gather_start,
+    ),
+    Op("reduce-scatter", SOME, collectives.reduce_scatter, a.ReduceScatter, SUMS),
     Op("all-to-all", SOME, collectives.all_to_all, a.AllToAll, COLLECTIVE),
     Op("ragged-all-to-all", 6, collectives.ragged_all_to_all, a.RaggedAllToAll, COLLECTIVE),
-    Op("collective-broadcast", SOME, collectives.broadcast, a.CollectiveBroadcast, COLLECTIVE | Trait.SIDE_EFFECT),
-    Op("collective-reduce", SOME, collectives.broadcast, a.CollectiveReduce, COLLECTIVE),
-    Op("collective-permute", SOME, collectives.permute, a.CollectivePermute, COLLECTIVE),
-    Op("collective-permute-start", SOME, collectives.permute_start, a.CollectivePermute, STARTED),
-    Op("collective-permute-done", 1, collectives.started_result, traits=STARTED),
+    Op(
+        "collective-broadcast",
+        SOME,
+        collectives.broadcast,
+        a.CollectiveBroadcast,
+        COLLECTIVE | Trait.SIDE_EFFECT | Trait.SAME_IN_GROUP,
+    ),
+    Op("collective-reduce", SOME, collectives.broadcast, a.CollectiveReduce, SUMS),
+    *_with_async_pair(
+        Op("collective-permute", SOME, collectives.permute, a.CollectivePermute, COLLECTIVE), collectives.permute_start
+    ),
     # Retired
-    Op("cross-replica-sum", SOME, collectives.all_reduce, a.AllReduce, COLLECTIVE | Trait.RETIRED),
-    Op("all-reduce-scatter", SOME, collectives.reduce_scatter, a.ReduceScatter, COLLECTIVE | Trait.RETIRED),
+    Op("cross-replica-sum", SOME, collectives.all_reduce, a.AllReduce, SUMS | Trait.RETIRED),
+    Op("all-reduce-scatter", SOME, collectives.reduce_scatter, a.ReduceScatter, SUMS | Trait.RETIRED),
     Op("generate-token", ANY, state.after_all, traits=Trait.RETIRED),
     *_binary("equal-to not-equal-to greater-than less-than", elementwise.comparison, CHEAP | Trait.RETIRED),
     *_binary("greater-than-or-equal-to less-than-or-equal-to", elementwise.comparison, CHEAP | Trait.RETIRED),
@@ -164,6 +201,10 @@ OPS: dict[str, Op] = {op.name: op for op in _TABLE}
 def opcodes_with(traits: Trait) -> frozenset[str]:
     """The opcodes that have any of the traits. Asking the set is quicker than asking each op."""
     return frozenset(name for name, op in OPS.items() if op.traits & traits)
+
+
+STARTS, DONES = opcodes_with(Trait.START), opcodes_with(Trait.DONE)
+DEVICE_IDS = opcodes_with(Trait.DEVICE_ID)
 
 
 def unknown_op(name: str) -> Op:
@@ -197,3 +238,12 @@ def has_own_side_effect(inst: Inst, spmd: bool = False) -> bool:
     if Trait.COLLECTIVE in inst.op.traits:
         return getattr(inst.attrs, "constrain_layout", False) or (inst.attrs.channel_id is not None and not spmd)
     return inst.opcode == "custom-call" and bool(inst.attrs.custom_call_has_side_effect)
+
+
+def is_stop(inst: Inst) -> bool:
+    """Whether a device that comes to an instruction may have to wait for others.
+
+    A collective's start does all the work, so its done waits for nobody.
+    """
+    traits = inst.op.traits
+    return Trait.TRANSFER in traits or (Trait.COLLECTIVE in traits and Trait.DONE not in traits)

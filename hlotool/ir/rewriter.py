@@ -1,6 +1,7 @@
 """The one way to change a module."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any
 
 from hlotool.ir import attrs as a
@@ -10,6 +11,7 @@ from hlotool.ir.effects import Effects
 from hlotool.ir.errors import HloError
 from hlotool.ir.fields import Attrs
 from hlotool.ir.graph import Computation, Inst, Instruction, Module, Names, callees_first, misordered
+from hlotool.ir.op import Op
 from hlotool.ir.python_values import checked_name, python_value
 from hlotool.ir.shape import Shape, compatible
 
@@ -19,13 +21,12 @@ class Rewriter:
 
     Methods take instructions of the copy or of the original, and return those of the copy. A call that raises
     HloError changes nothing. Without `checked`, `change` trusts what it is given: that is for a module which is not
-    valid before the edits, or between them.
+    valid before the edits, or between them. With `in_place` there is no copy: that is for one which nobody else holds.
     """
 
-    def __init__(self, module: Module, *, checked: bool = True) -> None:
-        self.module = module.clone()
+    def __init__(self, module: Module, *, checked: bool = True, in_place: bool = False) -> None:
+        self.module = module if in_place else module.clone()
         self._is_checked, self._signature, self._effects = checked, module.entry.signature, Effects()
-        self.names = Names.of(self.module)
         self._copies: dict[Inst, Inst] = dict(zip(module.instructions(), self.module.instructions(), strict=True))
         self._computations = dict(zip(module.computations, self.module.computations, strict=True))
         self._computations |= {each: each for each in self.module.computations}
@@ -35,6 +36,10 @@ class Rewriter:
         self._edited: dict[Computation, None] = {}
         self._abandoned: list[Inst] = []  # the operands of erased instructions
         self._uncalled: list[Computation] = []  # and their callees
+
+    @cached_property
+    def names(self) -> Names:
+        return Names.of(self.module)
 
     def instructions(self) -> list[Inst]:
         """A snapshot of the copy's instructions, operands first, which may be walked while editing."""
@@ -69,17 +74,25 @@ class Rewriter:
             self._named.add(inst)
         return self._noted(inst)
 
-    def copy(self, inst: Inst, /, *operands: Inst, **changes: Any) -> Inst:
-        """Add an instruction like this one, on these operands if any are given, and with the changes of `change`."""
+    def copy(self, inst: Inst, /, *operands: Inst, origin: Inst | None = None, **changes: Any) -> Inst:
+        """Add an instruction like this one, on these operands if any are given, and with the changes of `change`.
+
+        It goes into the computation of `origin`, or of the operands, or else beside the instruction.
+        """
         inst = self._current(inst)
+        computation = self._current(origin or (operands[0] if operands else inst)).parent
+        own = self._all_in(computation, operands or inst.operands)
         if inst.opcode == "parameter":
             raise HloError(f"cannot copy %{inst.name}: a parameter has its number to itself", inst.span, "in-use")
-        twin = inst.parent.add(inst.copy(inst.operands))
+        twin = computation.add(inst.copy(own))
         twin.name, twin.spelling = self.names.fresh(inst.name), None
         try:
-            return self.change(twin, operands=operands or None, **changes)
+            if self._is_checked and not changes:
+                result_shape(twin.op, own, twin.attrs, twin.shape)
+            self._edited[computation] = None
+            return self.change(twin, **changes)
         except HloError:
-            inst.parent.remove(twin)
+            computation.remove(twin)
             raise
 
     def change(
@@ -87,7 +100,7 @@ class Rewriter:
         inst: Inst,
         /,
         *,
-        opcode: str | None = None,
+        opcode: str | Op | None = None,
         operands: Iterable[Inst] | None = None,
         shape: Shape | str | None = None,
         name: str | None = None,
@@ -103,7 +116,7 @@ class Rewriter:
         the caller's to change. That is also how a parameter or the root is retyped, and the header follows.
         """
         inst = self._current(inst)
-        computation, op = inst.parent, inst.op if opcode is None else op_named(opcode)
+        computation, op = inst.parent, op_named(opcode) if isinstance(opcode, str) else opcode or inst.op
         own = inst.operands if operands is None else self._all_in(computation, operands)
         predecessors = None if after is None else self._all_in(computation, after)
         attributes = {key: self._adopted(value, computation.thread) for key, value in attributes.items()}
@@ -183,16 +196,21 @@ class Rewriter:
             raise HloError(message, old.span, "result-shape")
         if new is old:
             return
-        self._edited[computation] = None
-        wrappers = self._new_between(old, new)
-        for user in [each for each in old.users if each not in wrappers]:
-            computation.set_operands(user, [new if operand is old else operand for operand in user.operands])
-        if computation.root is old:
-            computation.root = new
+        self.redirect(old, new)
         if not old.users and old.opcode != "parameter":
             self._hand_over(old, new)
             self.erase(old)
             self._replacements[old] = new
+
+    def redirect(self, old: Inst, new: Inst) -> None:
+        """Make the users of `old`, and its computation if it is the root, use `new`, whatever its shape."""
+        old, new = self._current(old), self._current(new)
+        computation, wrappers = old.parent, self._new_between(old, new)
+        self._edited[computation] = None
+        for user in [each for each in old.users if each not in wrappers]:
+            computation.set_operands(user, [new if operand is old else operand for operand in user.operands])
+        if computation.root is old:
+            computation.root = new
 
     def erase(self, inst: Inst) -> None:
         """Remove an instruction that nothing uses. One that is gone already, as after `replace`, is passed over."""

@@ -8,9 +8,9 @@ import jax
 
 from hlotool.formats.proto.files import from_proto
 from hlotool.formats.writing import output_file
+from hlotool.interp.base import array_files
+from hlotool.interp.base.values import Array, Value, one_array
 from hlotool.interp.debug.comparison import Comparison, compare
-from hlotool.interp.runtime import array_files
-from hlotool.interp.runtime.values import Array, Value
 from hlotool.ir.errors import HloError, InputError
 from hlotool.jax.jitted import Jitted
 from hlotool.jax.lowering import LoweredCall, plain_array
@@ -33,7 +33,7 @@ def save(folder: str | os.PathLike[str], function: Callable[..., Any], /, *args:
     with output_file(os.path.join(folder, "module.hlo")) as file:
         file.write(call.module.to_text().encode(errors="surrogateescape"))
     given = [(known_name(each), value) for each, value in zip(call.module.entry.parameters, arguments, strict=True)]
-    inputs = [(name, value) for name, value in given if value is not None]
+    inputs = [(name, one_array(value)) for name, value in given if value is not None]
     # `file` is a keyword of NumPy's own.
     has_names = len({name for name, _ in inputs} - {"file", "allow_pickle"}) == len(inputs)
     named = {name if has_names else f"input_{at}": value for at, (name, value) in enumerate(inputs)}
@@ -58,7 +58,7 @@ def _record(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[st
     jitted = Jitted(function, "numpy", {})
     call = LoweredCall(jitted.on_jax.trace(*args, **kwargs))
     leaves, _ = jitted.flatten(args, kwargs)
-    arguments = [None if each is None else each.copy() for each in call.arguments(leaves)]
+    arguments: list[Value] = [None if each is None else one_array(each).copy() for each in call.arguments(leaves)]
     if any(each.donated for each in jax.tree.leaves(call.lowered.args_info)):  # the call would delete the caller's
         args, kwargs = jax.tree.map(lambda leaf: leaf.copy() if isinstance(leaf, jax.Array) else leaf, (args, kwargs))
     return _Recorded(call, arguments, list(map(plain_array, jax.tree.leaves(jitted.on_jax(*args, **kwargs)))))

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from hlotool.formats.mlir.reader import from_mlir
-from hlotool.interp.runtime.values import Array, Value, dtype_of
+from hlotool.interp.base.values import Array, Value, dtype_of, one_array
 from hlotool.ir.errors import UnsupportedError
 from hlotool.ir.graph import Module
 from hlotool.passes.transform.library.own import bind_targets
@@ -79,7 +79,7 @@ class LoweredCall:
         """The function's result, from the module's."""
         leaves = list(value[len(self._tokens) :]) if type(value) is tuple else [value][len(self._tokens) :]
         for at, write in self._writers:
-            leaves[at] = write(leaves[at])
+            leaves[at] = write(one_array(leaves[at]))
         return self._tree.unflatten(leaves)
 
 

@@ -8,6 +8,7 @@ from hlotool.ir.fields import Field
 from hlotool.ir.graph import Computation, Inst, Instruction, Module
 from hlotool.ir.shape import Shape
 from hlotool.ir.spelling import ComputationSpelling, Form, Spelling, TailSpelling
+from hlotool.ir.threads import ASYNC_OPCODES
 from hlotool.text.attributes import CONTROL, ECHO
 from hlotool.text.patterns import pattern
 from hlotool.text.provenance import write_stack_frames
@@ -120,7 +121,7 @@ class KeepingPrinter(Printer):
         before = f"{spelling.lead or ('' if is_first else ' ')}{mark}{spelling.sigil}"
         opening, closing = spelling.equals + self._opening(inst, spelling), self._closing(inst, spelling)
         inside, is_leaf = self._inside(inst), inst.op.name in _LEAVES
-        depends_on_others = inst.control_predecessors or inst.op.name.startswith("async-") or self._hidden
+        depends_on_others = inst.control_predecessors or inst.op.name in ASYNC_OPCODES or self._hidden
         if (
             spelling.lead
             and is_root == bool(spelling.root)

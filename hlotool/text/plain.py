@@ -15,6 +15,7 @@ from hlotool.ir.op import Op, Trait
 from hlotool.ir.ops import OPS
 from hlotool.ir.shape import Shape
 from hlotool.ir.spelling import OperandSpelling, Spelling
+from hlotool.ir.threads import ASYNC_OPCODES
 from hlotool.ir.types import TYPES_BY_TEXT
 from hlotool.text.literals import read_literal
 from hlotool.text.patterns import pattern
@@ -154,7 +155,7 @@ class PlainReader:
     def _read_head(self, middle: str, start: int) -> _Head | None:
         shape_text, _, opcode = middle[len(" = ") : -1].rpartition(" ")
         op, scanner = OPS.get(opcode), self._scanner
-        if op is None or opcode.startswith("async-") or Trait.RETIRED in op.traits:
+        if op is None or opcode in ASYNC_OPCODES or Trait.RETIRED in op.traits:
             return None
         scanner.pos = start = start + len(" = ")
         shape = scanner.shapes.get(shape_text)

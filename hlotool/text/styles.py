@@ -12,6 +12,7 @@ from hlotool.ir.graph import Computation, Inst, Module, async_start_of
 from hlotool.ir.ops import shape_in_xla
 from hlotool.ir.shape import Shape, indexed_list
 from hlotool.ir.spelling import Form, TailSpelling
+from hlotool.ir.threads import ASYNC_OPCODES
 from hlotool.ir.values import ProgramShape
 from hlotool.text.attributes import CONTROL
 from hlotool.text.codecs import write_config, write_value
@@ -110,7 +111,7 @@ class Printer:
         return None
 
     def _opcode(self, inst: Inst) -> str:
-        if not inst.opcode.startswith("async-"):
+        if inst.opcode not in ASYNC_OPCODES:
             return inst.opcode
         start = async_start_of(inst)
         if start and (wrapped := self._wrapped(start)):

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from hlotool.interp.base.values import Array, dtype_of
 from hlotool.interp.codegen.nodes import (
     Axis,
     Comparison,
@@ -19,7 +20,6 @@ from hlotool.interp.codegen.nodes import (
     along,
     scalar_behind,
 )
-from hlotool.interp.runtime.values import Array, dtype_of
 from hlotool.ir.graph import Inst
 from hlotool.ir.types import ElementType
 from hlotool.ir.values import PadDim

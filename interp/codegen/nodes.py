@@ -5,7 +5,7 @@ Ops that can be computed one element at a time, wherever that element is needed:
   view (attr: an `Axis` for each dimension of operand 0; the other operands are run-time indices).
 Ops that run as a whole and leave their `results` in memory:
   reduce and cumulative (`Fold`), update (`Update`), matmul, radix-sort, merge-sort, while, conditional, host,
-  and routine (attr: one of `routines`).
+  own-call, which is a user's `@njit` function, and routine (attr: one of `routines`).
 Values that are in memory from the start: parameter, state, result, `empty`, whose content is undefined,
   replica-id, partition-id, and reinterpret, which is its operand's memory read as another type.
 """
@@ -22,9 +22,8 @@ from hlotool.ir.types import ElementType
 
 Dims = tuple[int, ...]
 
-WHOLE_OPS = frozenset(
-    ["reduce", "cumulative", "update", "matmul", "radix-sort", "merge-sort", "routine", "while", "conditional", "host"]
-)
+WHOLE_OPS = frozenset(["reduce", "cumulative", "update", "matmul", "radix-sort", "merge-sort", "routine"])
+WHOLE_OPS |= {"while", "conditional", "host", "own-call"}
 IN_MEMORY = frozenset(["parameter", "state", "result", "empty", "replica-id", "partition-id"])
 MOVING_OPS = frozenset(["view", "reshape", "reinterpret", "pad", "concatenate"])
 

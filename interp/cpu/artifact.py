@@ -24,7 +24,7 @@ class Place(NamedTuple):
 class Handover(NamedTuple):
     instruction: int  # counted through the module
     operands: list[Place]
-    results: list[int]  # slots
+    results: list[int] | None  # slots. None if a compiled call of it has failed, and Python is to find out why
 
 
 class KernelInfo(NamedTuple):
@@ -44,7 +44,7 @@ class Artifact(NamedTuple):
     handovers: list[Handover]
     polls: list[int]  # the instruction of each
     kernels: list[KernelInfo]  # only with profiling
-    lapack_names: list[str]  # of the routines that the code calls
+    imports: list[str]  # the names of LAPACK and of users' functions, which each process has at other addresses
     objects: list[bytes]
     constants: bytes
 
@@ -56,9 +56,7 @@ class Artifact(NamedTuple):
     def from_bytes(data: bytes) -> "Artifact":
         header, _, rest = data.partition(b"\n")
         fields: list[Any] = json.loads(header)
-        name, slot_count, arena_bytes, allocated, outputs, handovers, polls, kernels, lapack_names, object_sizes = (
-            fields
-        )
+        name, slot_count, arena_bytes, allocated, outputs, handovers, polls, kernels, imports, object_sizes = fields
         ends = list(itertools.accumulate(object_sizes, initial=0))
         return Artifact(
             name,
@@ -69,7 +67,7 @@ class Artifact(NamedTuple):
             [Handover(inst, [Place(*each) for each in operands], results) for inst, operands, results in handovers],
             polls,
             [KernelInfo(*each) for each in kernels],
-            lapack_names,
+            imports,
             [rest[start:stop] for start, stop in itertools.pairwise(ends)],
             rest[ends[-1] :],
         )

@@ -138,6 +138,9 @@ class Buffers:
                 self._loop(step, region)
             elif step.node.op == "conditional":
                 self._conditional(step, region)
+            elif step.node.op == "own-call":
+                for result in step.node.results:
+                    self._put(result, self._new(result.bytes, region, step.time), step.time)
             else:
                 for result in step.node.results:
                     self._of[result] = Buffer(result.bytes, region, step.time, self._new_slot())

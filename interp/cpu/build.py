@@ -1,22 +1,58 @@
 """From a module to an artifact, phase by phase."""
 
+import itertools
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from hlotool.interp.codegen import lapack_library
 from hlotool.interp.codegen.llvm import Unit
 from hlotool.interp.codegen.lowering.module import lower
+from hlotool.interp.cpu import cache
 from hlotool.interp.cpu.artifact import ENTRY, Artifact, Place
 from hlotool.interp.cpu.availability import relying_on
 from hlotool.interp.cpu.buffers import Buffers
 from hlotool.interp.cpu.driver import Driver
-from hlotool.interp.cpu.keys import Request
+from hlotool.interp.cpu.keys import Request, routine_key_of
 from hlotool.interp.cpu.parts import split
+from hlotool.interp.cpu.routines.calling import OWN_CALL, ROUTINE
 from hlotool.interp.cpu.schedule import Schedule
 from hlotool.interp.cpu.target import Target
 from hlotool.ir.collector import collector_paused
 from hlotool.ir.errors import LimitError
+
+
+def _compile(
+    parts: list[str], names: list[str], threads: int, check_time: Callable[[], None]
+) -> tuple[list[bytes], list[str]]:
+    """The object code of the parts and of the routines among the names that they use, and what all that imports."""
+    with relying_on("llvmlite"):
+        from hlotool.interp.cpu.jit import compile_parts
+    cached = {name: cache.read(routine_key_of(name)) for name in names if name.startswith(ROUTINE)}
+    missing = [name for name, data in cached.items() if data is None]
+    needs: dict[str, list[str]] = {}
+
+    def texts() -> Iterator[str]:
+        """Numba works on the missing routines while other threads compile the parts."""
+        yield from parts
+        for name in missing:
+            check_time()
+            with relying_on("numba"):
+                from hlotool.interp.cpu.routines.compiling import routine_ir
+
+                text, needs[name] = routine_ir(name)
+            yield text
+
+    objects = compile_parts(texts(), threads, check_time)
+    for name, code in zip(missing, objects[len(parts) :], strict=True):
+        cache.write(routine_key_of(name), " ".join(needs[name]).encode() + b"\n" + code)
+    for name, data in cached.items():
+        if data is not None:
+            needed, _, code = data.partition(b"\n")
+            needs[name] = needed.decode().split()
+            objects.append(code)
+    imports = [name for name in names if name.startswith((lapack_library.PREFIX, OWN_CALL))]
+    return objects, list(dict.fromkeys(itertools.chain(imports, *needs.values())))
 
 
 @collector_paused()
@@ -48,9 +84,7 @@ def build(
         driver = Driver(unit, ENTRY, schedule, buffers, target, numbering, profile)
         parts = split(unit, ENTRY, threads)
     with phase("compile"):
-        with relying_on("llvmlite"):
-            from hlotool.interp.cpu.jit import compile_parts
-        objects = compile_parts(parts, threads, check_time)
+        objects, imports = _compile(parts, unit.external_names, threads, check_time)
     allocated = [Place(slot, 0, node.type.text, list(node.dims)) for slot, node in buffers.allocated.items()]
     return Artifact(
         name,
@@ -61,7 +95,7 @@ def build(
         driver.handovers,
         driver.polls,
         driver.kernels,
-        [name for name in unit.external_names if name.startswith(lapack_library.PREFIX)],
+        imports,
         objects,
         bytes(buffers.constants),
     )

@@ -6,7 +6,7 @@ from contextlib import contextmanager, nullcontext
 
 from hlotool.interp.codegen import numbers
 from hlotool.interp.codegen.llvm import INVARIANT, Function, Unit, Val, Variable, copy_bytes
-from hlotool.interp.codegen.nodes import Node
+from hlotool.interp.codegen.nodes import Node, strides_of
 from hlotool.interp.cpu import artifact, pool
 from hlotool.interp.cpu.artifact import Handover, KernelInfo, Place
 from hlotool.interp.cpu.availability import ARRAY_DATA, LIST_ITEMS
@@ -14,6 +14,7 @@ from hlotool.interp.cpu.buffers import Buffer, Buffers, Copy
 from hlotool.interp.cpu.forkjoin import Words, fork_join
 from hlotool.interp.cpu.kernels.work import Work
 from hlotool.interp.cpu.launches import Launch, caller, table_of, walker
+from hlotool.interp.cpu.routines.calling import OWN_CALL, Strided, call_with_words
 from hlotool.interp.cpu.schedule import Block, Schedule, Step
 from hlotool.interp.cpu.target import Target
 from hlotool.interp.cpu.tasks import Task
@@ -22,6 +23,7 @@ from hlotool.ir.graph import Inst
 _POLL_CYCLES = 100_000_000  # between two looks at the deadline and at Ctrl-C
 _PARALLEL_COPY_BYTES = 1 << 18
 _LEAST_LISTED_CYCLES = 300  # in a loop, a shorter kernel would notice the cost of being called through a table
+_OWN_CALL_CYCLES = 1_000_000  # what a user's function takes is unknown, so a loop of them looks at the clock often
 _MOST_INLINED_CALLS = 16  # of functions such as tanh, in one kernel. Each takes LLVM milliseconds
 
 
@@ -110,6 +112,9 @@ class Driver:
                 self._loop(step)
             elif step.node.op == "conditional":
                 cycles += self._conditional(step)
+            elif step.node.op == "own-call":
+                self._call_own(step.node)
+                cycles += _OWN_CALL_CYCLES
             else:
                 self._hand_over(step.node)
             if cycles >= _POLL_CYCLES / 4:
@@ -150,6 +155,16 @@ class Driver:
             f.jump(after)
         f.place(after)
         return cycles
+
+    def _call_own(self, node: Node) -> None:
+        """Compiled code cannot say why a user's function failed, so Python then calls it again."""
+        arrays, number = (*node.operands, *node.results), self._number_of(node)
+        strided = [Strided(self._address(self._buffers[x]), x.type, x.dims, strides_of(x.dims)) for x in arrays]
+        with self._timed("njit", node, ", ".join(map(_shape_of, node.results)), sum(x.bytes for x in arrays), 0):
+            succeeded = call_with_words(self._f, f"{OWN_CALL}{number}", [word for x in strided for word in x.words])
+        with self._f.when(~succeeded):
+            self.handovers.append(Handover(number, [place_of(x, self._buffers[x]) for x in node.operands], None))
+            self._leave_with(len(self.handovers))
 
     def _hand_over(self, node: Node) -> None:
         operands = [place_of(operand, self._buffers[operand]) for operand in node.operands]
@@ -245,8 +260,11 @@ def _description(task: Task, main: Work, nodes: list[Node]) -> tuple[str, Node, 
         max(work.bytes_of(node) for work in task.works if node in (*work.reads, *work.writes)) for node in nodes
     )
     kinds = "+".join(dict.fromkeys(work.kind for work in task.works))
-    shape = f"{main.writes[0].type}[{','.join(map(str, main.writes[0].dims))}]"
-    return kinds, main.node, shape, moved, sum(work.flops for work in task.works)
+    return kinds, main.node, _shape_of(main.writes[0]), moved, sum(work.flops for work in task.works)
+
+
+def _shape_of(node: Node) -> str:
+    return f"{node.type}[{','.join(map(str, node.dims))}]"
 
 
 def place_of(node: Node, buffer: Buffer) -> Place:

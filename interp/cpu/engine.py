@@ -3,10 +3,14 @@
 import time
 from collections.abc import Generator, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
+from hlotool.interp.base.engine import Device, Meeting, Steps
+from hlotool.interp.base.host import out_of_time
+from hlotool.interp.base.profile import ProfileRow, handover_row
+from hlotool.interp.base.values import Array, Value
 from hlotool.interp.cpu import artifact, cache
 from hlotool.interp.cpu.artifact import Artifact
 from hlotool.interp.cpu.frames import Frame, aligned_bytes
@@ -14,10 +18,7 @@ from hlotool.interp.cpu.handovers import Exchange, arrays_in, values_of
 from hlotool.interp.cpu.keys import Request, key_of
 from hlotool.interp.cpu.loader import load
 from hlotool.interp.cpu.target import host_target
-from hlotool.interp.runtime.engine import Device, Meeting, Steps
-from hlotool.interp.runtime.host import out_of_time
-from hlotool.interp.runtime.profile import ProfileRow, handover_row
-from hlotool.interp.runtime.values import Array, Value
+from hlotool.ir.errors import HloError
 from hlotool.ir.graph import Inst
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ class CpuEngine:
     def __init__(self, request: Request, compiled: Artifact, threads: int | None, phases: dict[str, float]) -> None:
         self.module, self.compiled, self.phases = request.module, compiled, phases
         start = time.perf_counter()
-        self._entry = load(self.compiled)
+        self._entry = load(compiled, tuple(map(self._address_of, compiled.imports)))
         self.phases["load"] = time.perf_counter() - start
         self._threads = threads or host_target().cores
         self._constants = aligned_bytes(len(self.compiled.constants))
@@ -50,6 +51,15 @@ class CpuEngine:
     @cached_property
     def instructions(self) -> list[Inst]:
         return list(self.module.instructions())
+
+    def _address_of(self, name: str) -> int:
+        from hlotool.interp.codegen import lapack_library
+
+        if name.startswith(lapack_library.PREFIX):
+            return lapack_library.address_of(name)
+        from hlotool.interp.cpu.routines import calling, own_calls
+
+        return own_calls.address_for(self.instructions[int(name.removeprefix(calling.OWN_CALL))])
 
     @cached_property
     def _evaluator(self) -> "Evaluator":
@@ -73,7 +83,8 @@ class CpuEngine:
             frame = self._idle_frames.pop()
         except IndexError:
             frame = Frame(self.compiled, self._constants, self._threads)
-        slots, control = frame.slots_for(arguments if self._takes_arrays else arrays_in(arguments)), frame.control
+        arrays = cast("Sequence[Array]", arguments) if self._takes_arrays else arrays_in(arguments)
+        slots, control = frame.slots_for(arrays), frame.control
         frame.watch.host = device.host
         control[artifact.REPLICA], control[artifact.PARTITION] = device.replica, device.partition
         # The code reads the status to know where to resume, and leaves its next one there.
@@ -96,6 +107,8 @@ class CpuEngine:
             result = yield Meeting(inst, operands)
         else:
             result = yield from self._evaluator.evaluate_instruction(inst, operands, device)
+        if exchange.has_failed:
+            raise HloError(f"the function for %{inst.name} failed, but not when it ran again", inst.span, "custom-call")
         exchange.put(result, operands, slots)
         if self._handover_seconds is not None:
             self._handover_seconds.setdefault(inst, []).append(time.perf_counter() - start)

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from hlotool.interp.base.recycling import SMALL_BYTES, Recycler
+from hlotool.interp.base.values import Array, dtype_of
 from hlotool.interp.cpu import artifact, pool
 from hlotool.interp.cpu.artifact import Artifact
-from hlotool.interp.runtime.recycling import SMALL_BYTES, Recycler
-from hlotool.interp.runtime.values import Array, dtype_of
 from hlotool.ir.types import TYPES_BY_TEXT
 
 if TYPE_CHECKING:
-    from hlotool.interp.runtime.host import Host
+    from hlotool.interp.base.host import Host
 
 _ALIGNMENT = 64
 _POLL = ctypes.CFUNCTYPE(ctypes.c_int32)

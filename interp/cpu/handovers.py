@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from hlotool.interp.base.values import Array, Value, dtype_of, flatten, unflatten
 from hlotool.interp.cpu.artifact import Handover, Place
-from hlotool.interp.runtime.values import Array, Value, dtype_of, flatten, unflatten
 from hlotool.ir.graph import Inst
 from hlotool.ir.op import Trait
 from hlotool.ir.shape import Shape
@@ -47,16 +47,17 @@ class Exchange:
             [] if all(each.shape.is_array for each in inst.operands) else [each.shape for each in inst.operands]
         )
         shapes = [leaf for leaf in inst.shape.leaves() if leaf.is_array]
-        pairs = zip(handover.results, shapes, strict=True)
+        self.has_failed = handover.results is None
+        pairs = () if handover.results is None else zip(handover.results, shapes, strict=True)
         self._results = [(slot, shape.dims, dtype_of(shape.element_type)) for slot, shape in pairs]
 
-    def operands(self, slots: list[Array]) -> list[Value]:
+    def operands(self, slots: list[Array]) -> Sequence[Value]:
         arrays = [operand.view(slots) for operand in self._operands]
         if not self._borrows:
             arrays = [array.copy() if array.flags.writeable else array for array in arrays]
         return values_of(self._shapes, arrays) if self._shapes else arrays
 
-    def put(self, result: Value, operands: list[Value], slots: list[Array]) -> None:
+    def put(self, result: Value, operands: Sequence[Value], slots: list[Array]) -> None:
         arrays = [result] if type(result) is np.ndarray else arrays_in([result])
         lent = () if not self._borrows else arrays_in(operands) if self._shapes else operands
         for (slot, dims, dtype), array in zip(self._results, arrays, strict=True):

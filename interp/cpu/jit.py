@@ -4,7 +4,7 @@ Kernels arrive as LLVM IR, so Numba's front end has nothing to do. Importing it 
 """
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from ctypes import string_at
 from typing import Any
@@ -80,7 +80,7 @@ def _compile_part(text: str) -> bytes:
             _IDLE.append(generator)
 
 
-def compile_parts(parts: Sequence[str], threads: int, check_time: Callable[[], None]) -> list[bytes]:
+def compile_parts(parts: Iterable[str], threads: int, check_time: Callable[[], None]) -> list[bytes]:
     """Return the object code of each LLVM module. `check_time` is called before each, and may raise to end it all."""
 
     def compile_in_time(text: str) -> bytes:

@@ -13,9 +13,9 @@ import llvmlite
 import numpy as np
 
 from hlotool import formats, interp, ir, passes, text
+from hlotool.interp.base.values import literal_value, one_array
 from hlotool.interp.cpu.cache import prefix_of
 from hlotool.interp.cpu.target import host_target
-from hlotool.interp.runtime.values import literal_value
 from hlotool.ir.graph import Inst, Module
 from hlotool.text.styles import Printer
 from hlotool.version import VERSION
@@ -30,7 +30,7 @@ _GENERATORS = {
     text: [""],
     formats: ["mlir", "packing.py", "writing.py"],
     passes: ["analysis", "transform/library"],
-    interp: ["codegen", "cpu", "runtime/system.py", "runtime/values.py"],
+    interp: ["codegen", "cpu", "base"],
 }
 
 
@@ -97,18 +97,19 @@ class _Digesting(Printer):
     def _inside(self, inst: Inst) -> str:
         if not _is_large_constant(inst):
             return super()._inside(inst)
-        return hashlib.sha256(literal_value(inst.attrs.literal).tobytes()).hexdigest()
+        return hashlib.sha256(one_array(literal_value(inst.attrs.literal)).tobytes()).hexdigest()
 
 
-def _lapack_calls(module: Module) -> object:
+def _library_calls(module: Module) -> object:
     """Factorisations are compiled for the library at hand, unless a user gave their target a function."""
     calls = [inst for inst in module.instructions() if inst.opcode in ("custom-call", "cholesky", "triangular-solve")]
     if not calls:
         return None
     from hlotool.interp.codegen.lapack_library import spelling
-    from hlotool.passes.transform.library.own import own_function
+    from hlotool.passes.transform.library.own import is_jitted, own_function
 
-    return spelling(), [inst.opcode == "custom-call" and bool(own_function(inst)) for inst in calls]
+    functions = [own_function(inst) for inst in calls if inst.opcode == "custom-call"]
+    return spelling(), [function and is_jitted(function) for function in functions]
 
 
 def key_of(request: Request) -> str:
@@ -118,8 +119,14 @@ def key_of(request: Request) -> str:
     position = list(module.instructions()).index(only) if only else None
     has_weights = any(map(_is_large_constant, module.instructions()))
     printed = (_Digesting(module).module() if has_weights else module.to_text()).encode(errors="surrogatepass")
-    settings = repr((position, profile, _lapack_calls(module))).encode()
+    settings = repr((position, profile, _library_calls(module))).encode()
     return prefix_of(module) + hashlib.sha256(_toolchain() + settings + printed).hexdigest()[:32]
+
+
+def routine_key_of(name: str) -> str:
+    from hlotool.interp.codegen.lapack_library import spelling
+
+    return "routine" + hashlib.sha256(_toolchain() + repr((name, spelling())).encode()).hexdigest()[:32]
 
 
 def cuda_key_of(source: str) -> str:

@@ -5,7 +5,7 @@ import os
 
 import numpy as np
 
-from hlotool.interp.runtime.values import Array
+from hlotool.interp.base.values import Array
 
 MOST_THREADS = 256
 _LINE = 16  # words; those that different threads write lie this far apart

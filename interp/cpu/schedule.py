@@ -22,7 +22,7 @@ class Block:
 
 @dataclass(eq=False)
 class Step:
-    """A task, or else the host, while or conditional `node`. A loop has two blocks, a conditional its branches."""
+    """A task, or else a `node` that the driver runs itself. A loop has two blocks, a conditional its branches."""
 
     node: Node
     time: int
@@ -71,7 +71,7 @@ class Schedule:
         steps: list[Step] = []
         waiting: list[Work] = []
         for kernel in (*kernels, None):
-            if kernel and kernel.roots[0].op not in ("host", "while", "conditional"):
+            if kernel and kernel.roots[0].op not in ("host", "own-call", "while", "conditional"):
                 waiting.append(work_for(kernel, self._grouping, self._target))
                 continue
             for task in group_into_tasks(waiting, self._target):
@@ -86,7 +86,7 @@ class Schedule:
 
     def _control(self, node: Node) -> Step:
         step, kernels = Step(node, self._tick(node.operands)), self._grouping.kernels
-        if node.op == "host":
+        if node.op in ("host", "own-call"):
             self.handover_times.append(step.time)
         elif node.op == "conditional":
             for region in node.branches:

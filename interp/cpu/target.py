@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
-from hlotool.interp.runtime.system import usable_cores
+from hlotool.interp.base.system import usable_cores
 
 _NEEDING_AVX = ("avx", "f16c", "fma", "xop", "vaes", "vpclmulqdq", "sha512", "sm3", "sm4")
 

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from hlotool.interp.base.profile import ProfileRow
+from hlotool.interp.base.values import Array, element_type_of
 from hlotool.interp.cuda.gpu import Buffer, Gpu
 from hlotool.interp.cuda.timing import Timings, shapes_text
-from hlotool.interp.runtime.profile import ProfileRow
-from hlotool.interp.runtime.values import Array, element_type_of
 from hlotool.ir.graph import Inst
 
 
@@ -45,6 +45,10 @@ class Resident:
     @staticmethod
     def of(bridge: Bridge, array: Array, maker: Inst | None) -> "Resident":
         return Resident(bridge, array.shape, array.dtype, maker, np.require(array, requirements=("C", "A")))
+
+    def as_value(self) -> Array:
+        """For the type checker: between the cuda engine's own steps, it stands where an array would."""
+        return cast("Array", self)
 
     def on_host(self) -> Array:
         if self._array is None:

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
+from hlotool.interp.base.arguments import check_count, checker, parameter_name
+from hlotool.interp.base.engine import Device, result_of
+from hlotool.interp.base.host import Host
+from hlotool.interp.base.values import Value, dtype_of
 from hlotool.interp.cpu.handovers import values_of
 from hlotool.interp.cuda.arrays import Resident
 from hlotool.interp.cuda.dlpack import GpuArray, borrowed, is_on_gpu
 from hlotool.interp.cuda.engine import CudaEngine
 from hlotool.interp.cuda.gpu import Buffer, Gpu
-from hlotool.interp.runtime.arguments import check_count, checker, parameter_name
-from hlotool.interp.runtime.engine import Device, result_of
-from hlotool.interp.runtime.host import Host
-from hlotool.interp.runtime.values import Value, dtype_of
 from hlotool.ir.shape import Shape
 
 
@@ -28,7 +28,7 @@ def call_on_gpu(engine: CudaEngine, arguments: Sequence[Any]) -> Value:
             return checker(shape, name)(given)
         buffer, lender = borrowed(gpu, given, shape, name)
         lenders.append(lender)
-        return Resident(engine.bridge, shape.dims, dtype_of(shape.element_type), None, buffer)
+        return Resident(engine.bridge, shape.dims, dtype_of(shape.element_type), None, buffer).as_value()
 
     # Another library's streams may still be using the memory of an earlier result that it has dropped.
     gpu.driver.wait()

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from hlotool.interp.base.values import Array, element_type_of
 from hlotool.interp.codegen.nodes import strides_of
 from hlotool.interp.cuda.gpu import Buffer, Gpu
 from hlotool.interp.cuda.threads import WIDEST
-from hlotool.interp.runtime.values import Array, element_type_of
 from hlotool.ir.errors import InputError
 from hlotool.ir.shape import Shape
 from hlotool.ir.types import ElementType

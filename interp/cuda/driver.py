@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hlotool.interp.base.values import Array
 from hlotool.interp.cuda.ptx import OLDEST_GPU
 from hlotool.interp.cuda.threads import BLOCK
-from hlotool.interp.runtime.values import Array
 from hlotool.ir.errors import LimitError, UnsupportedError
 from hlotool.ir.wording import in_units
 

@@ -10,6 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from hlotool.interp.base.engine import Device, Folder, Meeting, Steps
+from hlotool.interp.base.profile import ProfileRow, handover_row
+from hlotool.interp.base.values import Array, Value, dtype_of
 from hlotool.interp.codegen.nodes import Graph, Node, maker_of
 from hlotool.interp.cpu.availability import check_available
 from hlotool.interp.cpu.engine import CpuEngine, obtain
@@ -19,12 +22,9 @@ from hlotool.interp.cuda.allreduce import batches, fold_graph, folds_on_gpu
 from hlotool.interp.cuda.arrays import Bridge, Resident
 from hlotool.interp.cuda.gpu import Gpu
 from hlotool.interp.cuda.launcher import Launcher
-from hlotool.interp.cuda.partition import KNOWN_OPS, Block, Place, Step, partition
+from hlotool.interp.cuda.partition import KNOWN_OPS, Place, PlacedBlock, PlacedStep, partition
 from hlotool.interp.cuda.timing import Timings
 from hlotool.interp.reference.evaluator import Evaluator, branch_index
-from hlotool.interp.runtime.engine import Device, Folder, Meeting, Steps
-from hlotool.interp.runtime.profile import ProfileRow, handover_row
-from hlotool.interp.runtime.values import Array, Value, dtype_of
 from hlotool.ir.graph import Inst, Module
 
 Scope = dict[Node, Resident]
@@ -47,8 +47,8 @@ class CudaEngine:
         self._timings = Timings() if profile else None
         self.bridge = Bridge(self.gpu, self._timings)
         self._evaluator = Evaluator()
-        self._launchers: dict[Step, Launcher] = {}
-        self._engines: dict[Step, CpuEngine] = {}
+        self._launchers: dict[PlacedStep, Launcher] = {}
+        self._engines: dict[PlacedStep, CpuEngine] = {}
         self._known: Scope = {}
         self._folds: dict[tuple[Inst, int, int], Launcher] = {}
         self._folds_lock = threading.Lock()
@@ -103,7 +103,7 @@ class CudaEngine:
         arrays = [self._resident(array, parameter) for parameter, value in given for array in arrays_in([value])]
         return self._block(self._main, dict(zip(self._parameters, arrays, strict=True)), device)
 
-    def _block(self, block: Block, scope: Scope, device: Device) -> Flow:
+    def _block(self, block: PlacedBlock, scope: Scope, device: Device) -> Flow:
         """Adds to the scope what later blocks need, and takes out of it what they do not."""
         for step in block.steps:
             device.host.check_deadline(step.inst)
@@ -114,7 +114,9 @@ class CudaEngine:
                 scope.pop(node, None)
         return self._read(scope, block.results)
 
-    def _step(self, step: Step, inputs: list[Resident], device: Device) -> Generator[Meeting, Value, Sequence[Any]]:
+    def _step(
+        self, step: PlacedStep, inputs: list[Resident], device: Device
+    ) -> Generator[Meeting, Value, Sequence[Any]]:
         if step.place is Place.GPU:
             return self._launch(step, inputs)
         if step.place is Place.CPU:
@@ -128,7 +130,7 @@ class CudaEngine:
             self._timings.add(step, handover_row(step.inst, 1, time.perf_counter() - start))
         return arrays_in([result])
 
-    def _launch(self, step: Step, inputs: list[Resident]) -> list[Resident]:
+    def _launch(self, step: PlacedStep, inputs: list[Resident]) -> list[Resident]:
         launcher = self._launchers[step]
         pairs = zip(inputs, launcher.reads, strict=True)
         buffers = launcher([array.on_gpu() if is_read else None for array, is_read in pairs])
@@ -137,7 +139,7 @@ class CudaEngine:
             for node, buffer in zip(step.outputs, buffers, strict=True)
         ]
 
-    def _while(self, step: Step, inputs: list[Resident], device: Device) -> Flow:
+    def _while(self, step: PlacedStep, inputs: list[Resident], device: Device) -> Flow:
         (test, body), loop = step.blocks, step.node.loop
         outer, state = dict(zip(step.inputs, inputs, strict=True)), inputs[: len(loop.state)]
         while True:
@@ -147,14 +149,14 @@ class CudaEngine:
                 return state
             state = yield from self._block(body, scope, device)
 
-    def _conditional(self, step: Step, inputs: list[Resident], device: Device) -> Flow:
+    def _conditional(self, step: PlacedStep, inputs: list[Resident], device: Device) -> Flow:
         branch = step.blocks[int(branch_index(inputs[0].on_host(), len(step.blocks)))]
         return self._block(branch, dict(zip(step.inputs, inputs, strict=True)), device)
 
     def fold_for(self, inst: Inst) -> Folder | None:
         return partial(self._fold, inst) if folds_on_gpu(inst) else None
 
-    def _fold(self, inst: Inst, members: Sequence[Value]) -> Value:
+    def _fold(self, inst: Inst, members: Sequence[Array]) -> Array:
         """Those of another process, or of an op that the CPU runs, come as NumPy's arrays."""
         first, *others = (self._resident(each, inst) for each in members)
         total, size = first.on_gpu(), first.nbytes // first.dtype.itemsize
@@ -162,7 +164,7 @@ class CudaEngine:
             batch, others = others[: count - 1], others[count - 1 :]
             (total,) = self._folder(inst, size, count)([total, *(each.on_gpu() for each in batch)])
         result = Resident(self.bridge, first.shape, first.dtype, inst, total)
-        return result if any(isinstance(each, Resident) for each in members) else result.on_host()
+        return result.as_value() if any(isinstance(each, Resident) for each in members) else result.on_host()
 
     def _folder(self, inst: Inst, size: int, count: int) -> Launcher:
         with self._folds_lock:

@@ -5,12 +5,12 @@ from functools import partial
 
 import numpy as np
 
+from hlotool.interp.base.profile import ProfileRow
 from hlotool.interp.codegen.nodes import Graph, Node
 from hlotool.interp.cuda.driver import Command
 from hlotool.interp.cuda.gpu import Buffer, Gpu
 from hlotool.interp.cuda.plan import Call, plan_of
 from hlotool.interp.cuda.timing import Timings, shapes_text
-from hlotool.interp.runtime.profile import ProfileRow
 from hlotool.ir.graph import Inst
 
 

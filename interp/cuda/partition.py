@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 
+from hlotool.interp.base.engine import needs_the_reference
 from hlotool.interp.codegen.lowering import elementwise, movement
 from hlotool.interp.codegen.lowering.module import ARRAY_RULES, lower
 from hlotool.interp.codegen.nodes import Graph, Node, Region, maker_of, values_made_by
@@ -16,7 +17,6 @@ from hlotool.interp.cpu.target import host_target
 from hlotool.interp.cuda.abilities import has_kernel
 from hlotool.interp.cuda.allreduce import folds_on_gpu
 from hlotool.interp.cuda.pieces import cut, inputs_of, is_repeated
-from hlotool.interp.runtime.tiers import needs_the_reference
 from hlotool.ir.errors import UnsupportedError
 from hlotool.ir.graph import Inst, Module
 from hlotool.passes.analysis.liveness import last_uses
@@ -40,7 +40,7 @@ _FUSED = (Place.GPU, Place.CPU)
 
 
 @dataclass(eq=False)
-class Step:
+class PlacedStep:
     """Nodes that run together have a `piece`, and `node` is their last. A control step has its `blocks`."""
 
     place: Place
@@ -48,7 +48,7 @@ class Step:
     inputs: list[Node]
     outputs: list[Node]
     piece: Graph | None = None
-    blocks: list["Block"] = field(default_factory=list)
+    blocks: list["PlacedBlock"] = field(default_factory=list)
     freed: list[Node] = field(default_factory=list)
 
     @property
@@ -58,21 +58,21 @@ class Step:
 
 
 @dataclass(eq=False)
-class Block:
+class PlacedBlock:
     """The entry, a branch, or a loop's test or body. `needs` are the values that it does not make itself."""
 
-    steps: list[Step]
+    steps: list[PlacedStep]
     results: list[Node]
     needs: set[Node]
 
-    def every_step(self) -> Iterator[Step]:
+    def every_step(self) -> Iterator[PlacedStep]:
         for step in self.steps:
             yield step
             for block in step.blocks:
                 yield from block.every_step()
 
 
-def partition(module: Module) -> tuple[list[Node], Block]:
+def partition(module: Module) -> tuple[list[Node], PlacedBlock]:
     """Lower a module, and return the arrays among its parameters and the steps of its entry."""
     if needs_the_reference(module):
         raise UnsupportedError("the cuda backend needs static shapes and no buffer types", rule="cuda")
@@ -97,16 +97,16 @@ class _Partitioner:
         """None for a node that can run on either side."""
         if node in self._reducing or any(each.effects or each.condition_effects for each in regions_of(node)):
             return Place.CONTROL
-        if node.op == "host":
+        if node.op in ("host", "own-call"):
             return Place.ALL_REDUCE if node.inst and folds_on_gpu(node.inst) else Place.REFERENCE
         if not has_kernel(node) or (node.inst and node.inst.opcode in _CPU_OPCODES):
             return Place.CPU
         return Place.GPU if node.op == "reduce" else None
 
-    def whole(self, region: Region) -> Block:
+    def whole(self, region: Region) -> PlacedBlock:
         return self._block(region, self._members[region], region.effects, region.results)
 
-    def _loop(self, loop: Region) -> list[Block]:
+    def _loop(self, loop: Region) -> list[PlacedBlock]:
         nodes, tested = self._members[loop], {*loop.condition_effects, loop.test}
         middle = max((at + 1 for at, node in enumerate(nodes) if node in tested), default=0)
         body = self._block(loop, nodes[middle:], loop.effects, loop.results)
@@ -114,7 +114,7 @@ class _Partitioner:
 
     def _block(
         self, region: Region, nodes: list[Node], effects: list[Node], results: list[Node], kept: Collection[Node] = ()
-    ) -> Block:
+    ) -> PlacedBlock:
         """`kept` are values that a later block takes from this one."""
         lasting, observable = {*results, *kept}, set(effects)
         singles = self._live_steps(nodes, observable, lasting)
@@ -129,16 +129,16 @@ class _Partitioner:
             if (place := places[step.node]) in _FUSED:
                 outputs = [value for node in group for value in values_made_by(node) if value in needed]
                 piece, inputs = cut(group, outputs, self._members)
-                step = Step(place, step.node, inputs, outputs, piece)
+                step = PlacedStep(place, step.node, inputs, outputs, piece)
             needed.update(step.inputs)
             steps.append(step)
         steps.reverse()
         for step, freed in zip(steps, last_uses([step.inputs + step.outputs for step in steps], lasting), strict=True):
             step.freed = freed
         is_outside = (value for value in needed if maker_of(value) not in singles and value.op not in KNOWN_OPS)
-        return Block(steps, results, set(is_outside))
+        return PlacedBlock(steps, results, set(is_outside))
 
-    def _live_steps(self, nodes: list[Node], observable: set[Node], lasting: set[Node]) -> dict[Node, Step]:
+    def _live_steps(self, nodes: list[Node], observable: set[Node], lasting: set[Node]) -> dict[Node, PlacedStep]:
         """A step for each node that must run, in order. A broadcast is left out if only pieces use it."""
         steps, needed = {}, set(lasting)
         for node in reversed(nodes):
@@ -147,8 +147,8 @@ class _Partitioner:
                 needed.update(steps[node].inputs)
         return dict(reversed(steps.items()))
 
-    def _step_alone(self, node: Node) -> Step:
-        step = Step(self._fixed[node] or Place.GPU, node, list(node.operands), values_made_by(node))
+    def _step_alone(self, node: Node) -> PlacedStep:
+        step = PlacedStep(self._fixed[node] or Place.GPU, node, list(node.operands), values_made_by(node))
         if step.place in _FUSED:
             step.inputs = inputs_of(node, self._members)
         elif step.place is Place.CONTROL:
@@ -157,7 +157,9 @@ class _Partitioner:
             step.inputs += (value for value in needs if value.region.depth <= node.region.depth)
         return step
 
-    def _places(self, singles: dict[Node, Step], users: Mapping[Node, list[Node]], is_entry: bool) -> dict[Node, Place]:
+    def _places(
+        self, singles: dict[Node, PlacedStep], users: Mapping[Node, list[Node]], is_entry: bool
+    ) -> dict[Node, Place]:
         """What follows from the GPU's values stays there. Anything else runs where it is needed."""
         places: dict[Node, Place] = {}
         from_gpu: set[Node] = set()

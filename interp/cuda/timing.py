@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Hashable, Iterable
 
-from hlotool.interp.runtime.profile import ProfileRow
+from hlotool.interp.base.profile import ProfileRow
 from hlotool.ir.types import ElementType
 
 

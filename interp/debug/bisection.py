@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from hlotool.formats.dump import Choice, Dump, History, Stage
 from hlotool.formats.elided import KnownConstants, with_constants
 from hlotool.formats.files import read_bytes
+from hlotool.interp.base.system import check_memory
 from hlotool.interp.debug.comparison import Baseline, Comparison, same_inputs
 from hlotool.interp.debug.verdict import Bisection, Culprit, Skipped
 from hlotool.interp.reference.placeholders import fill_elided as with_random_constants
@@ -18,12 +19,11 @@ from hlotool.interp.runtime.inputs import device_arguments, infeeds
 from hlotool.interp.runtime.job import Job, make_job
 from hlotool.interp.runtime.program import check_supported
 from hlotool.interp.runtime.snapshots import recorded_arguments, recorded_result
-from hlotool.interp.runtime.system import check_memory
 from hlotool.ir.errors import Diagnostic, HloError, InputError, UnsupportedError
 from hlotool.ir.graph import Module
 from hlotool.ir.shape import compatible
 from hlotool.passes.diff import diff
-from hlotool.passes.spmd.placement import Placement, place
+from hlotool.passes.placing.placement import Placement, place
 
 
 class _Settings(NamedTuple):

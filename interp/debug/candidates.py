@@ -6,9 +6,9 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
+from hlotool.interp.base.arguments import widened
+from hlotool.interp.base.values import Array
 from hlotool.interp.debug.watch import Event
-from hlotool.interp.runtime.arguments import widened
-from hlotool.interp.runtime.values import Array
 
 Candidate = tuple[Event, Array]
 

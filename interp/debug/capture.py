@@ -4,14 +4,14 @@ from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from hlotool.interp.base.values import Value
 from hlotool.interp.debug.nans import holds
 from hlotool.interp.debug.watch import Event, Name, Stop, name_of, watch
 from hlotool.interp.runtime.job import Job
-from hlotool.interp.runtime.values import Value
 from hlotool.ir.errors import InputError
 from hlotool.ir.graph import Inst
+from hlotool.passes.placing.placement import Placement
 from hlotool.passes.spmd.grid import Grid
-from hlotool.passes.spmd.placement import Placement
 
 DeviceId = tuple[int, int]  # replica and partition
 

@@ -7,6 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hlotool.interp.base.difference import default_tolerance, difference
+from hlotool.interp.base.engine import Trace
+from hlotool.interp.base.results import Outcome
+from hlotool.interp.base.values import Array, flatten
 from hlotool.interp.debug.capture import grid_of
 from hlotool.interp.debug.divergence import Distance, Divergence, between_modules
 from hlotool.interp.debug.expectation import expected_outcomes
@@ -18,18 +22,14 @@ from hlotool.interp.debug.rounding import Noise
 from hlotool.interp.debug.shadow import coarsest_float, is_inexact, shadow_of
 from hlotool.interp.debug.tiles import is_partitioned_from, tiled_arguments
 from hlotool.interp.debug.watch import RECORDED_BYTES
-from hlotool.interp.runtime.difference import default_tolerance, difference
-from hlotool.interp.runtime.engine import Trace
 from hlotool.interp.runtime.job import Job, make_job
 from hlotool.interp.runtime.program import BACKENDS, Program, check_supported
-from hlotool.interp.runtime.results import Outcome
-from hlotool.interp.runtime.values import Array, flatten
 from hlotool.ir.errors import Diagnostic, HloError, InputError, Note
 from hlotool.ir.graph import Module
 from hlotool.ir.shape import compatible
 from hlotool.ir.types import ElementType
 from hlotool.ir.wording import counted, in_units
-from hlotool.passes.spmd.placement import Placement, place
+from hlotool.passes.placing.placement import Placement, place
 
 SHADOW = "f64"
 
@@ -148,7 +148,7 @@ class Baseline:
         self._noise = Noise(job, self.outcomes, time.monotonic() - start)
 
     def compare(self, other: Job, name: str, search: bool = True) -> Comparison:
-        """With a second module. If that differs, `search` looks for the instruction at fault."""
+        """Run `other`, and compare its outputs with the baseline's. If they differ, `search` finds the cause."""
         got = self._run(other, self._backend)
         outputs = compare_outputs(other.placement.grid, self.outcomes, got, *self._tolerances)
         report = self._excused(Comparison(self._name, name, outputs), got, other)

@@ -4,13 +4,14 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import permutations
 from typing import NamedTuple
 
+from hlotool.interp.base.values import Array, flatten
 from hlotool.interp.debug.candidates import Candidate, Candidates
 from hlotool.interp.debug.tiles import is_partitioned_from, tiles_of
 from hlotool.interp.debug.watch import PLUMBING, Event, Name, Room, name_of, python_line, watch
 from hlotool.interp.runtime.job import Job
-from hlotool.interp.runtime.values import Array, flatten
 from hlotool.ir.graph import Inst, Module
 from hlotool.ir.op import Trait
+from hlotool.ir.ops import opcodes_with
 from hlotool.passes.analysis.calls import callers_of
 from hlotool.passes.analysis.dataflow import Dataflow, Part
 
@@ -20,7 +21,7 @@ Distance = Callable[[Array, Array], float | None]
 _PERMUTED_RANK = 4
 # Optimisation gives these the metadata of whatever they serve, so only their names can match them.
 _MATCHED_BY_NAME = frozenset({"constant", "broadcast", "iota", "reshape", "bitcast"})
-_REARRANGING = frozenset({"reshape", "bitcast", "transpose", "convert"})
+_REARRANGING = opcodes_with(Trait.REARRANGES) | {"convert"}
 _SPREADING = _REARRANGING | {"broadcast", "copy", "parameter"}
 
 
@@ -78,8 +79,8 @@ class Matcher:
 
     def _partial_sums(self) -> set[Name]:
         """What partitions compute only to add it up among them. The global program has no such values."""
-        sums = (each for each in self._modules[1].instructions() if each.opcode.startswith(("all-reduce", "reduce-sc")))
-        summed = [operand for each in sums if not each.opcode.endswith("-done") for operand in each.operands]
+        sums = (each for each in self._modules[1].instructions() if Trait.REDUCES_DEVICES in each.op.traits)
+        summed = [operand for each in sums for operand in each.operands]
         return set(map(name_of, self._behind(summed, lambda inst: inst.opcode in PLUMBING | _REARRANGING)))
 
     def _sources(self, part: Part) -> list[Part]:
@@ -88,12 +89,7 @@ class Matcher:
 
     def _behind(self, starts: Sequence[Inst], looks_through: Callable[[Inst], bool]) -> Iterator[Inst]:
         """Yield the starts, and the sources of whatever is yielded and passes the test."""
-        pending, seen = list(map(Part, starts)), set[Part]()
-        while pending:
-            if (part := pending.pop()) not in seen:
-                seen.add(part)
-                yield part.inst
-                pending += self._sources(part) if looks_through(part.inst) else []
+        return (part.inst for part, _ in self._dataflow.upstream(map(Part, starts), looks_through))
 
     def _slots(self, side: int, event: Event) -> Iterator[tuple[Hashable, Array]]:
         inst = event.inst

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from hlotool.interp.base.array_files import typed
+from hlotool.interp.base.difference import difference
+from hlotool.interp.base.results import Outcome, shape_text
+from hlotool.interp.base.values import Array, element_type_of
 from hlotool.interp.debug.outputs import nearest_tile
-from hlotool.interp.runtime.array_files import typed
-from hlotool.interp.runtime.difference import difference
-from hlotool.interp.runtime.results import Outcome, shape_text
-from hlotool.interp.runtime.values import Array, element_type_of
 from hlotool.ir.errors import Diagnostic, HloError, InputError, Note
 from hlotool.ir.wording import counted
 from hlotool.passes.spmd.grid import Grid

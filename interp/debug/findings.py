@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from hlotool.interp.base.difference import absolute_errors
+from hlotool.interp.base.results import number_text
+from hlotool.interp.base.values import Array, Value, element_type_of, flatten, one_array
 from hlotool.interp.debug.divergence import Divergence
 from hlotool.interp.debug.nans import Origin, is_by_element
 from hlotool.interp.debug.sources import source_facts
 from hlotool.interp.debug.watch import Event
-from hlotool.interp.runtime.difference import absolute_errors
-from hlotool.interp.runtime.results import number_text
-from hlotool.interp.runtime.values import Array, Value, element_type_of, flatten
 from hlotool.ir.errors import Diagnostic, Note
 from hlotool.ir.graph import Inst, Module
 from hlotool.ir.record import Record
@@ -75,7 +75,7 @@ def _describe(module: Module, event: Event, element: tuple[int, ...], dims: tupl
     inst = event.inst
     by_element = is_by_element(inst, event.operands, dims)
     operands = [
-        {"instruction": source.name, "value": scalar_text(value, element) if by_element else _extent(value)}
+        {"instruction": source.name, "value": scalar_text(one_array(value), element) if by_element else _extent(value)}
         for source, value in zip(inst.operands, event.operands, strict=True)
     ]
     fusion = next((each.name for each in event.callers[:1] if each.opcode == "fusion"), None)

@@ -8,20 +8,20 @@ from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
+from hlotool.interp.base.engine import Trace
+from hlotool.interp.base.results import Outcome, as_json, devices_as_json
+from hlotool.interp.base.values import flatten
 from hlotool.interp.debug.capture import Recorder, grid_of
 from hlotool.interp.debug.findings import NOUNS, Finding, nan_finding
 from hlotool.interp.debug.nan_trace import Lead, Tracer
 from hlotool.interp.debug.nans import Finder, Origin, holds
 from hlotool.interp.debug.snapshots import first_bad_step
 from hlotool.interp.debug.watch import RECORDED_BYTES, Event, name_of, watch
-from hlotool.interp.runtime.engine import Trace
 from hlotool.interp.runtime.job import Job, make_job
-from hlotool.interp.runtime.results import Outcome, as_json, devices_as_json
-from hlotool.interp.runtime.values import flatten
 from hlotool.ir.errors import HloError, InputError, LimitError, Note
 from hlotool.ir.graph import Inst, Module
 from hlotool.ir.wording import in_units
-from hlotool.passes.spmd.placement import Placement
+from hlotool.passes.placing.placement import Placement
 from hlotool.passes.transform.extract import find_instruction
 
 SEARCHES = ("nan", "inf", "result")

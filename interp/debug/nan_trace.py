@@ -10,17 +10,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hlotool.interp.base.engine import Device, result_of
+from hlotool.interp.base.host import Host
+from hlotool.interp.base.results import Outcome
+from hlotool.interp.base.values import Array, flatten, one_array, parts_of, unflatten
 from hlotool.interp.debug.nans import SPREADING, Origin, is_by_element, masks
 from hlotool.interp.debug.watch import PLUMBING, Event, Room
 from hlotool.interp.reference.evaluator import Evaluator
-from hlotool.interp.runtime.engine import Device, result_of
-from hlotool.interp.runtime.host import Host
-from hlotool.interp.runtime.results import Outcome
-from hlotool.interp.runtime.values import Array, flatten, unflatten
 from hlotool.ir.graph import Inst
 from hlotool.ir.op import Trait
 from hlotool.ir.shape import tuple_shape
-from hlotool.passes.spmd.placement import Placement
+from hlotool.passes.placing.placement import Placement
 from hlotool.passes.spmd.regions import SHARD_MAP
 
 Element = tuple[int, ...]
@@ -178,12 +178,14 @@ class Tracer:
         if Trait.TRANSFER in event.inst.op.traits:
             sends = (each for each in self._log[: spot.time + 1][::-1] if each.inst.opcode == "send")
             channel = event.inst.attrs.channel_id
-            return self._nearest([each.operands[0] for each in sends if each.inst.attrs.channel_id == channel], spot)
+            return self._nearest(
+                [one_array(each.operands[0]) for each in sends if each.inst.attrs.channel_id == channel], spot
+            )
         peers = [event, *(each for each in self._log if each.inst is event.inst and each.visit == event.visit)]
         is_variadic = len(flatten(event.value)) == len(event.operands) and event.inst.opcode != "all-to-all"
         arrays = [array for each in peers for array in ([each.operands[spot.leaf]] if is_variadic else each.operands)]
-        if event.inst.opcode.startswith("all-reduce"):  # where infinities of both signs meet, it makes one itself
-            return self._earliest([(each, spot.element) for each in arrays])
+        if event.inst.op.plain == "all-reduce":  # where infinities of both signs meet, it makes one itself
+            return self._earliest([(one_array(each), spot.element) for each in arrays])
         return self._nearest(flatten(tuple(arrays)), spot)
 
     def _nearest(self, arrays: Sequence[Array | None], spot: Spot) -> Spot | None:
@@ -203,7 +205,7 @@ class Tracer:
         return first
 
     def _by_element(self, event: Event, element: Element) -> Spot | None:
-        places = [(each, element if each.ndim else ()) for each in event.operands]
+        places = [(each, element if each.ndim else ()) for each in map(one_array, event.operands)]
         if event.inst.opcode == "select":
             (choice, place), *values = places
             places = [values[0] if choice[place] else values[1]]
@@ -249,7 +251,7 @@ class Tracer:
     def _gives_nan(self, event: Event, leaves: list[Array], spot: Spot) -> bool:
         operands = unflatten(tuple_shape(each.shape for each in event.inst.operands), leaves)
         steps = self._evaluator.evaluate_instruction(
-            event.inst, operands, Device(event.replica, event.partition, Host())
+            event.inst, parts_of(operands), Device(event.replica, event.partition, Host())
         )
         leaf = flatten(result_of(steps))[spot.leaf]
         return any(mask[spot.element] for _, mask in masks(leaf, self._kind))

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hlotool.interp.base.values import Array, Value, element_type_of, flatten
 from hlotool.interp.debug.watch import PLUMBING, Event, Stop, name_of
-from hlotool.interp.runtime.values import Array, Value, element_type_of, flatten
 from hlotool.ir.graph import Inst
 from hlotool.ir.op import Trait
 from hlotool.passes.spmd.transfers import TRANSFERS

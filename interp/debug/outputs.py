@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hlotool.interp.base.arguments import widened
+from hlotool.interp.base.difference import absolute_errors, difference
+from hlotool.interp.base.results import Outcome, shape_text
+from hlotool.interp.base.values import Array
 from hlotool.interp.debug.tiles import tiles_of
-from hlotool.interp.runtime.arguments import widened
-from hlotool.interp.runtime.difference import absolute_errors, difference
-from hlotool.interp.runtime.results import Outcome, shape_text
-from hlotool.interp.runtime.values import Array
 from hlotool.ir.errors import HloError
 from hlotool.ir.wording import counted
 from hlotool.passes.spmd.grid import Grid

@@ -6,20 +6,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hlotool.interp.base.difference import absolute_errors
+from hlotool.interp.base.results import Outcome
+from hlotool.interp.base.values import Array, Value, flatten
 from hlotool.interp.debug.outputs import magnitudes
 from hlotool.interp.debug.shadow import is_inexact, shadow_of, with_time_limit
 from hlotool.interp.debug.sources import source_facts
 from hlotool.interp.debug.watch import PLUMBING, Event, Name, Room, name_of, watch
-from hlotool.interp.runtime.difference import absolute_errors
 from hlotool.interp.runtime.job import Job
 from hlotool.interp.runtime.program import Program
-from hlotool.interp.runtime.results import Outcome
-from hlotool.interp.runtime.values import Array, Value, flatten
+from hlotool.ir.op import Trait
+from hlotool.ir.ops import opcodes_with
 
 _RANKED = 10
 _SUMS = ("add", "subtract", "reduce", "dot")
 _NOISE_OF_F64 = 1e-14
-_EXACT = PLUMBING | {"constant", "broadcast", "reshape", "bitcast", "transpose"}
+_EXACT = PLUMBING | opcodes_with(Trait.REARRANGES) | {"constant", "broadcast"}
 
 
 class Loss(NamedTuple):

@@ -1,15 +1,17 @@
 """The first instruction at which a backend parts ways with the reference engine."""
 
+from hlotool.interp.base.host import Host
+from hlotool.interp.base.values import flatten
 from hlotool.interp.debug.divergence import Distance, Divergence
 from hlotool.interp.debug.watch import PLUMBING, Event, Stop, watch
-from hlotool.interp.runtime.host import Host
 from hlotool.interp.runtime.job import Job
 from hlotool.interp.runtime.program import Program
-from hlotool.interp.runtime.values import flatten
 from hlotool.ir.common import Common, Header
 from hlotool.ir.graph import Inst, Module
 from hlotool.ir.op import Trait
-from hlotool.passes.spmd.placement import place
+from hlotool.ir.ops import DEVICE_IDS
+from hlotool.ir.rewriter import Rewriter
+from hlotool.passes.placing.placement import place
 from hlotool.passes.spmd.transfers import TRANSFERS
 from hlotool.passes.transform.extract import cut_out
 
@@ -41,9 +43,10 @@ def _alone(module: Module, inst: Inst, backend: str) -> tuple[Program, list[int]
     """A program for one device, and which of the instruction's operands it takes."""
     part, inputs = cut_out(module, inst, 0)
     part.header = Header()
-    for each in part.instructions():
-        each.common = Common(backend_config=each.common.backend_config)
-    return Program(place(part, 1, 1), backend), [inst.operands.index(each) for each in inputs]
+    edit = Rewriter(part, in_place=True)
+    for each in edit.instructions():
+        edit.change(each, common=Common(backend_config=each.common.backend_config))
+    return Program(place(edit.finish(), 1, 1), backend), [inst.operands.index(each) for each in inputs]
 
 
 def _runs_alone(inst: Inst) -> bool:
@@ -53,5 +56,5 @@ def _runs_alone(inst: Inst) -> bool:
             for each in inst.attrs.calls.instructions
         )
     needs_others = inst.op.traits & (Trait.COLLECTIVE | Trait.SIDE_EFFECT | Trait.ASYNC) or inst.opcode in TRANSFERS
-    is_special = inst.opcode in ("constant", "replica-id", "partition-id", "custom-call") or not inst.shape.is_static
+    is_special = inst.opcode in ("constant", "custom-call", *DEVICE_IDS) or not inst.shape.is_static
     return not (needs_others or is_special or inst.opcode in PLUMBING)

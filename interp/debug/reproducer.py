@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from hlotool.interp.base.values import Array, Value, flatten, stack_devices
 from hlotool.interp.debug.capture import grid_of, suspect_visit, values_at
 from hlotool.interp.debug.findings import NOUNS
 from hlotool.interp.runtime.job import make_job
-from hlotool.interp.runtime.values import Array, Value, flatten, stack_devices
 from hlotool.ir.errors import UnsupportedError
 from hlotool.ir.graph import Module
-from hlotool.passes.spmd.placement import Placement
+from hlotool.passes.placing.placement import Placement
 from hlotool.passes.transform.extract import cut_out, find_instruction
 from hlotool.passes.upgrade import readable_today
 

@@ -10,14 +10,14 @@ from functools import cached_property
 
 import numpy as np
 
+from hlotool.interp.base.difference import absolute_errors, default_tolerance
+from hlotool.interp.base.results import Outcome
+from hlotool.interp.base.values import Array, Value, element_type_of
 from hlotool.interp.debug.outputs import OutputComparison, Pair, magnitudes, paired
 from hlotool.interp.debug.shadow import coarsest_float, is_inexact, shadow_of, with_time_limit
 from hlotool.interp.reference.numbers import convert, doubles
-from hlotool.interp.runtime.difference import absolute_errors, default_tolerance
 from hlotool.interp.runtime.job import Job
 from hlotool.interp.runtime.program import Program
-from hlotool.interp.runtime.results import Outcome
-from hlotool.interp.runtime.values import Array, Value, element_type_of
 from hlotool.ir.types import ElementType
 
 # Two ways to round one computation do not make errors of quite the same size.

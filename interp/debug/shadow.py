@@ -5,18 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from hlotool.interp.base.values import Array, Value, element_type_of, literal_value, one_array
 from hlotool.interp.reference.numbers import doubles
 from hlotool.interp.runtime.job import Job
-from hlotool.interp.runtime.values import Array, Value, element_type_of, literal_value
-from hlotool.ir import attrs as a
 from hlotool.ir.cursor import Cursor
 from hlotool.ir.graph import Inst, Module
 from hlotool.ir.literal import Literal
-from hlotool.ir.ops import OPS
+from hlotool.ir.op import Trait
 from hlotool.ir.rewriter import Rewriter
 from hlotool.ir.shape import Shape
 from hlotool.ir.types import ElementType
-from hlotool.passes.spmd.placement import Placement
+from hlotool.passes.placing.placement import Placement
 from hlotool.passes.transform.library.own import own_function
 
 _LEAST_SECONDS, _SLOWDOWN = 60, 200
@@ -59,24 +58,16 @@ def _wide_placement(placement: Placement) -> Placement:
 
 
 def _wide_module(module: Module) -> Module:
-    edit = Rewriter(module)
+    edit = Rewriter(module, checked=False)
     pinned = {inst: [each.shape for each in inst.operands] for inst in edit.instructions() if _needs_its_types(inst)}
     for inst in edit.instructions():
         if inst not in pinned:
-            _widen(inst)
+            edit.change(inst, shape=_wide_shape(inst.shape), **_wide_attributes(inst))
     for inst, shapes in pinned.items():
-        cursor, computation = edit.at(inst), inst.parent
-        operands = [_converted(cursor, *pair) for pair in zip(inst.operands, shapes, strict=True)]
-        computation.set_operands(inst, operands)
-        users, is_root = list(inst.users), computation.root is inst
-        result = _converted(cursor, inst, _wide_shape(inst.shape))
-        for user in users:
-            computation.set_operands(user, [result if each is inst else each for each in user.operands])
-        if is_root:
-            computation.root = result
-    wide = edit.finish()
-    wide.header = wide.header.replace(entry_computation_layout=None)
-    return wide
+        cursor = edit.at(inst)
+        edit.change(inst, operands=[_converted(cursor, *pair) for pair in zip(inst.operands, shapes, strict=True)])
+        edit.redirect(inst, _converted(cursor, inst, _wide_shape(inst.shape)))
+    return edit.finish(prune=False)
 
 
 def _needs_its_types(inst: Inst) -> bool:
@@ -86,14 +77,12 @@ def _needs_its_types(inst: Inst) -> bool:
     return inst.opcode in _ON_ENCODINGS or (inst.opcode == "custom-call" and bool(own_function(inst)))
 
 
-def _widen(inst: Inst) -> None:
-    inst.shape, inst.spelling = _wide_shape(inst.shape), None
+def _wide_attributes(inst: Inst) -> dict[str, Any]:
     if inst.opcode == "constant":
-        inst.attrs = inst.attrs.replace(literal=_wide_literal(inst.attrs.literal))
-    elif inst.opcode == "reduce-precision":
-        inst.op, inst.attrs = OPS["copy"], a.NO_ATTRS
-    elif inst.opcode in ("dot", "convolution"):
-        inst.attrs = inst.attrs.replace(algorithm="unset")
+        return {"literal": _wide_literal(inst.attrs.literal)}
+    if inst.opcode == "reduce-precision":
+        return {"opcode": "copy"}
+    return {"algorithm": None} if Trait.PRODUCT in inst.op.traits else {}
 
 
 def _converted(cursor: Cursor, value: Inst, shape: Shape) -> Inst:
@@ -120,7 +109,7 @@ def _wide_literal(literal: Literal) -> Literal:
         return Literal(shape, (), tuple(map(_wide_literal, literal.elements)))
     if shape == literal.shape or literal.is_elided:
         return literal
-    return Literal(shape, doubles(literal_value(literal)).reshape(-1).tolist())
+    return Literal(shape, doubles(one_array(literal_value(literal))).reshape(-1).tolist())
 
 
 def _wide_value(value: Any) -> Value:

@@ -5,10 +5,10 @@ from typing import Any
 
 from hlotool.formats.dump import Dump, Stage
 from hlotool.formats.stages import dump_name
+from hlotool.interp.base.values import Value
 from hlotool.interp.debug.findings import Finding
 from hlotool.interp.debug.nans import holds
 from hlotool.interp.runtime.snapshots import recorded_arguments, recorded_result
-from hlotool.interp.runtime.values import Value
 from hlotool.ir.errors import HloError, InputError, Note, UnsupportedError
 from hlotool.ir.graph import Module
 

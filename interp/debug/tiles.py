@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import product
 
+from hlotool.interp.base.values import Array, Value, flatten, unflatten
 from hlotool.interp.devices.regions import split
-from hlotool.interp.runtime.values import Array, Value, flatten, unflatten
 from hlotool.ir.graph import Inst
-from hlotool.passes.spmd.placement import Placement
+from hlotool.passes.placing.placement import Placement
 from hlotool.passes.spmd.tilings import parameter_tiling
 
 

@@ -1,6 +1,5 @@
 """The result of `hlotool.bisect`."""
 
-from collections import deque
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -117,11 +116,5 @@ def _distances(module: Module, finding: Finding) -> dict[Inst, int]:
     named = [inst for inst in module.instructions() if inst.name == finding.instruction]
     # A manual region runs as a computation with a name of its own.
     starts = list(map(Part, [inst for inst in named if inst.parent.name == finding.facts["computation"]] or named))
-    dataflow, steps, pending = Dataflow(callers_of(module)), dict.fromkeys(starts, 0), deque(starts)
-    while pending:
-        part = pending.popleft()
-        for source in dataflow.sources(part):
-            if (source := source._replace(calls=())) not in steps:
-                steps[source] = steps[part] + 1
-                pending.append(source)
-    return {part.inst: count for part, count in reversed(steps.items())}
+    nearest_first = list(Dataflow(callers_of(module)).upstream(starts))
+    return {part.inst: count for part, count in reversed(nearest_first)}

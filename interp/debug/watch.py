@@ -4,18 +4,18 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from hlotool.interp.base.engine import Trace
+from hlotool.interp.base.host import Observer
+from hlotool.interp.base.results import Outcome
+from hlotool.interp.base.values import Value, flatten
 from hlotool.interp.debug.stack import Callers, CallStacks
 from hlotool.interp.reference.kernels import current_device
-from hlotool.interp.runtime.engine import Trace
-from hlotool.interp.runtime.host import Observer
 from hlotool.interp.runtime.job import Job
 from hlotool.interp.runtime.program import Program
-from hlotool.interp.runtime.results import Outcome
-from hlotool.interp.runtime.values import Value, flatten
 from hlotool.ir.graph import Inst, Module
 from hlotool.ir.op import Trait
 from hlotool.ir.ops import opcodes_with
-from hlotool.passes.spmd.placement import Placement
+from hlotool.passes.placing.placement import Placement
 from hlotool.passes.spmd.regions import SHARD_MAP
 
 # They only hand on, or run, what other instructions compute.

@@ -3,20 +3,23 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from hlotool.interp.base.engine import Folder
+from hlotool.interp.base.recycling import Recycler
+from hlotool.interp.base.values import Array, Value, dtype_of, flatten, unflatten, zeros
 from hlotool.interp.devices.folds import Fold
-from hlotool.interp.runtime.engine import Folder
-from hlotool.interp.runtime.recycling import Recycler
-from hlotool.interp.runtime.values import Array, Value, dtype_of, flatten, unflatten, zeros
 from hlotool.ir.graph import Inst, Module
+from hlotool.ir.tree import start_state
 from hlotool.passes.spmd.grid import Grid
 from hlotool.passes.spmd.meetings import Site
 
-# The operands of each member, by device and in member order. A permute gets None for those that it does not read.
-Contributions = dict[int, Sequence[Value]]
-Share = Callable[[int], Sequence[Value]]  # from a member's position to its result's arrays
+# The operands of each member, by device and in member order. They are arrays, but for those of a permute: it gets None
+# for those that it does not read, and in place it takes tuples.
+Contributions = dict[int, Sequence[Any]]
+Share = Callable[[int], Sequence[Array]]  # from a member's position to its result's arrays
 
 
 class Collective(Site):
@@ -34,8 +37,7 @@ class Collective(Site):
         super().__init__(inst, module, grid)
         self.engine_fold = engine_fold
         self.threads, self.recycler = threads, recycler
-        self._is_wrapped = inst.opcode in ("all-gather-start", "collective-permute-start")
-        self._shape = inst.shape.elements[1] if self._is_wrapped else inst.shape
+        self._shape = inst.shape.elements[inst.op.state.result_at] if inst.op.state else inst.shape
         self.dtypes = [dtype_of(leaf.element_type) for leaf in self._shape.leaves()]
 
     def combine(self, contributions: Contributions) -> Share:
@@ -49,7 +51,7 @@ class Collective(Site):
         previous = result = None
         for device, own in operands.items():
             arrays = share(self.positions[device][1])
-            if arrays is not previous or self._is_wrapped:
+            if arrays is not previous or self.inst.op.state:
                 previous, result = arrays, self._result(own, arrays)
             yield device, result
 
@@ -62,14 +64,10 @@ class Collective(Site):
     def fold(self) -> Folder:
         return self.engine_fold or Fold(self.inst, self.threads, self.recycler)
 
-    def _result(self, operands: Sequence[Value], arrays: Sequence[Value]) -> Value:
+    def _result(self, operands: Sequence[Value], arrays: Sequence[Array]) -> Value:
         # With mixed precision the declared type may differ from the operand's.
         arrays = [each.astype(dtype, copy=False) for each, dtype in zip(arrays, self.dtypes, strict=True)]
-        result = unflatten(self._shape, arrays)
-        if not self._is_wrapped:
-            return result
-        kept, _, *contexts = self.inst.shape.elements
-        return unflatten(kept, flatten(tuple(operands))), result, *map(zeros, contexts)
+        return start_state(self.inst, operands, unflatten(self._shape, arrays), zeros)
 
     def _check_sizes(self, contributions: Contributions) -> None:
         (first, expected), *others = ((device, [each.shape for each in own]) for device, own in contributions.items())
@@ -77,11 +75,6 @@ class Collective(Site):
             if found != expected:
                 one, other = self.grid.names([first]), self.grid.names([device])
                 raise self.error(f"the dynamic sizes are {expected} on {one}, but {found} on {other}")
-
-
-def finish(inst: Inst, operands: Sequence[Value]) -> Value:
-    """The result of a collective's done."""
-    return operands[0] if inst.opcode == "all-reduce-done" else operands[0][1]
 
 
 def _by_operand(contributions: Contributions) -> Iterator[tuple[Array, ...]]:
@@ -156,7 +149,7 @@ def _ragged_all_to_all(site: Collective, contributions: Contributions) -> Share:
     return share
 
 
-def _roots(site: Collective, members: list[Sequence[Value]]) -> Sequence[int]:
+def _roots(site: Collective, members: list[Sequence[Array]]) -> Sequence[int]:
     """For each array, the position of its root in the group."""
     if not site.inst.attrs.has_dynamic_root:
         return [0] * len(members[0])
@@ -185,14 +178,14 @@ def _reduce(site: Collective, contributions: Contributions) -> Share:
 def _permute(site: Collective, contributions: Contributions) -> Share:
     devices = list(contributions)
 
-    def share(position: int) -> Sequence[Value]:
+    def share(position: int) -> Sequence[Array]:
         sources = site.sources.get(devices[position], [])
         if site.inst.attrs.slice_sizes is not None:
             return _permute_in_place(
                 site, contributions[devices[position]], [(contributions[each], turn) for each, turn in sources]
             )
         values = flatten(tuple(contributions[sources[0][0] if sources else devices[position]]))  # these may be tuples
-        return values if sources else [None if own is None else np.zeros_like(own) for own in values]
+        return values if sources else flatten(tuple(own if own is None else np.zeros_like(own) for own in values))
 
     return share
 
@@ -202,7 +195,7 @@ def _permute_in_place(
 ) -> list[Array]:
     """A device's n-th pair as a source reads at its n-th input offset; as a target, it writes likewise."""
 
-    def offsets(operands: Sequence[Value], side: int, buffer: int) -> list[list[int]]:
+    def offsets(operands: Sequence[Any], side: int, buffer: int) -> list[list[int]]:
         found = operands[2 + side][buffer] if isinstance(operands[side], tuple) else operands[2 + side]
         return [list(map(int, each)) for each in (found if found and isinstance(found[0], tuple) else [found])]
 

@@ -5,9 +5,9 @@ from functools import reduce
 
 import numpy as np
 
-from hlotool.interp.runtime.recycling import Recycler
-from hlotool.interp.runtime.values import Array, dtype_of, element_type_of
-from hlotool.interp.runtime.workers import share_out
+from hlotool.interp.base.recycling import Recycler
+from hlotool.interp.base.values import Array, dtype_of, element_type_of
+from hlotool.interp.base.workers import share_out
 from hlotool.ir.cursor import scalar_computation
 from hlotool.ir.errors import HloError
 from hlotool.ir.graph import Computation, Inst

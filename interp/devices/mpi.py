@@ -16,10 +16,10 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from hlotool.interp.base.recycling import Recycler
+from hlotool.interp.base.system import usable_cores
+from hlotool.interp.base.values import Array
 from hlotool.interp.devices.transport import Form, Transport
-from hlotool.interp.runtime.recycling import Recycler
-from hlotool.interp.runtime.system import usable_cores
-from hlotool.interp.runtime.values import Array
 from hlotool.ir.errors import HloError, LimitError, Note, UnsupportedError
 from hlotool.passes.spmd.deadlock import with_notes
 

@@ -3,18 +3,17 @@
 import struct
 from collections.abc import Callable, Iterable
 
+from hlotool.interp.base.values import Value
 from hlotool.interp.devices.collectives import Collective
 from hlotool.interp.devices.spread import Parcel, SpreadGroup, carry
 from hlotool.interp.devices.transport import Transport
-from hlotool.interp.runtime.values import Value
 from hlotool.ir.errors import Note
 from hlotool.ir.graph import Inst
-from hlotool.passes.spmd.lineup import Lineup
-from hlotool.passes.spmd.meetings import is_stop
+from hlotool.ir.ops import is_stop
+from hlotool.passes.placing.lineup import Lineup
 from hlotool.passes.spmd.transfers import TransferKey
 
 _NEWS = struct.Struct("<HII")  # a device, the number of its instruction, and its ticket
-_RESIZING = ("set-dimension-size", "dynamic-reshape")
 
 
 class Peers:
@@ -32,7 +31,7 @@ class Peers:
         self._groups: dict[tuple[Collective, int], SpreadGroup] = {}
         # What follows a dynamic shape is dynamic, whether or not its shape says so.
         instructions = (inst for module in lineup.modules() for inst in module.instructions())
-        self._has_sizes = any(not inst.shape.is_static or inst.opcode in _RESIZING for inst in instructions)
+        self._has_sizes = any(inst.is_dynamic for inst in instructions)
 
     def swap(
         self, arrivals: Iterable[tuple[int, Inst, int]], states: Callable[[], list[Note]]

@@ -3,23 +3,28 @@
 import math
 from collections.abc import Sequence
 from functools import reduce
+from statistics import median_low
 from types import EllipsisType
 
 import numpy as np
 
+from hlotool.interp.base.arguments import widened
+from hlotool.interp.base.difference import absolute_errors, default_tolerance, typical_magnitude
+from hlotool.interp.base.engine import Device, Engine, Runner, Trace
+from hlotool.interp.base.host import Host
+from hlotool.interp.base.results import number_text
+from hlotool.interp.base.values import Array, Value, element_type_of, flatten, parts_of, unflatten
 from hlotool.interp.devices.transport import IN_PROCESS, Transport
-from hlotool.interp.runtime.arguments import widened
-from hlotool.interp.runtime.difference import absolute_errors, default_tolerance
-from hlotool.interp.runtime.engine import Device, Engine, Runner, Trace
-from hlotool.interp.runtime.host import Host
-from hlotool.interp.runtime.results import number_text
-from hlotool.interp.runtime.values import Array, Value, element_type_of, flatten, unflatten
 from hlotool.ir.errors import Diagnostic, HloError, Note, UnsupportedError
 from hlotool.ir.graph import Inst, Module
 from hlotool.ir.shape import tuple_shape
-from hlotool.passes.spmd.placement import Region
+from hlotool.passes.analysis.origin import source_line
+from hlotool.passes.placing.placement import Region
 from hlotool.passes.spmd.regions import SHARD_MAP
 from hlotool.passes.spmd.tilings import Tiling
+
+# The tolerances leave room for hundreds of roundings, which inputs that may have no part in a result should not get.
+_CANCELLING_SHARE = 0.1
 
 
 class GlobalProgram:
@@ -48,7 +53,7 @@ class GlobalProgram:
         count, shape = placement.grid.size, tuple_shape(placement.module.entry.signature.parameters)
         tiles = [split(leaf, tiling, count) for leaf, tiling in zip(flatten(tuple(operands)), inputs, strict=True)]
         devices = self._transport.devices(count)
-        arguments = [unflatten(shape, [each[device] for each in tiles]) for device in devices]
+        arguments = [parts_of(unflatten(shape, [each[device] for each in tiles])) for device in devices]
         seed = [host.seed] if isinstance(host.seed, int) else host.seed
         hosts = [Host((*seed, visit, device), (), None, host.deadline, host.observer) for device in devices]
         results = self._runners[index](arguments, hosts, trace)
@@ -57,7 +62,7 @@ class GlobalProgram:
         host.outfeed.extend(value for _, outfeed in everyone for value in outfeed)
         columns = [[leaves[at] for leaves, _ in everyone] for at in range(len(outputs))]
         for column, tiling, way_out in zip(columns, outputs, exits, strict=True):
-            _check_copies(column, tiling, way_out, placement.source)
+            _check_copies(column, tiling, way_out, placement.source, flatten(tuple(operands)))
         return tuple(map(join, columns, outputs))
 
 
@@ -71,7 +76,7 @@ def _padded_dims(tiling: Tiling) -> tuple[int, ...]:
     return tuple(size * count for size, count in zip(tiling.tile.dims, tiling.counts, strict=True))
 
 
-def split(whole: Value, tiling: Tiling, count: int) -> list[Value]:
+def split(whole: Array | None, tiling: Tiling, count: int) -> Sequence[Array | None]:
     """The tile of each device. Each is contiguous, as compiled code needs, also where NumPy made the whole a view."""
     if whole is None or math.prod(tiling.counts) * tiling.parts == 1:
         return [None if whole is None else np.require(whole, requirements=("C", "A"))] * count
@@ -81,7 +86,7 @@ def split(whole: Value, tiling: Tiling, count: int) -> list[Value]:
         whole = padded
     result = [whole] * count
     for devices, window in zip(zip(*tiling.groups, strict=True), _windows(tiling), strict=True):
-        tile = np.require(whole[(*window, ...)], requirements=("C", "A"))
+        tile = np.require(whole[window or ...], requirements=("C", "A"))
         # Of an unreduced sum, the first of the devices that share it takes all, and the others zeros.
         other_part = np.zeros_like(tile) if tiling.parts > 1 and tiling.reduction == "sum" else tile
         for at, device in enumerate(devices):
@@ -89,7 +94,7 @@ def split(whole: Value, tiling: Tiling, count: int) -> list[Value]:
     return result
 
 
-def join(tiles: Sequence[Value], tiling: Tiling) -> Value:
+def join(tiles: Sequence[Array], tiling: Tiling) -> Array:
     """The value that the first copy's devices hold."""
     if not tiling.groups or tiles[0] is None:
         return tiles[0]
@@ -110,7 +115,7 @@ def _tiles_of_copy(tiles: Sequence[Array], tiling: Tiling, first: int) -> list[A
         return [np.asarray(reduce(combine, [tiles[device] for device in devices])) for devices in holders]
 
 
-def _check_copies(tiles: Sequence[Value], tiling: Tiling, way_out: Inst, module: Module) -> None:
+def _check_copies(tiles: Sequence[Array], tiling: Tiling, way_out: Inst, module: Module, inputs: list[Value]) -> None:
     """Raise HloError if two devices that are said to hold the same tile differ by more than rounding."""
     if tiles[0] is None or not tiling.whole.size:
         return
@@ -125,24 +130,40 @@ def _check_copies(tiles: Sequence[Value], tiling: Tiling, way_out: Inst, module:
                 *(slice(max(size - start, 0)) for size, start in zip(tiling.whole.dims, corners[at], strict=True)),
                 ...,
             )
-            if element := _first_disagreement(wanted[at][unpadded], tile[unpadded]):
+            if element := _first_disagreement(wanted[at][unpadded], tile[unpadded], module, inputs):
                 (index, ours, theirs), devices = element, (tiling.groups[0][at], tiling.groups[first][at])
                 place = f" at {[start + step for start, step in zip(corners[at], index, strict=True)]}" if index else ""
                 message = (
                     f"partitions {devices[0]} and {devices[1]} should hold the same part of %{way_out.name}, "
                     f"{tiling.whole}, but{place} one has {ours} and the other {theirs}"
                 )
-                notes = [Note("the result's sharding leaves out a mesh axis along which it varies; see out_specs")]
-                if line := module.python_line(way_out):
+                notes = [
+                    Note("the result varies along an axis that shard_map's out_specs, or pmap's out_axes, leave out")
+                ]
+                if line := source_line(module, way_out):
                     notes.append(Note(f"%{way_out.name} comes from {line[0]}:{line[1]}"))
                 raise HloError([Diagnostic(message, way_out.span, "replicas-differ", notes=tuple(notes))])
 
 
-def _first_disagreement(first: Array, second: Array) -> tuple[tuple[int, ...], str, str] | None:
-    """Devices that sum in different orders, as around a ring, differ by a few roundings of the largest element."""
-    errors, magnitudes = absolute_errors(first, second), np.abs(widened(first).astype(complex))
-    largest = magnitudes[np.isfinite(magnitudes)].max(initial=0)
-    is_wrong = errors > default_tolerance(element_type_of(first.dtype)) * largest
+def _first_disagreement(
+    first: Array, second: Array, region: Module, inputs: list[Value]
+) -> tuple[tuple[int, ...], str, str] | None:
+    """Devices that sum in different orders, as around a ring, differ by a few roundings of the terms.
+
+    Those are of the coarsest type that the region computes in. A sum may cancel, so the inputs tell their size too.
+    """
+    errors, allowed = absolute_errors(first, second), np.zeros(())
+    if default_tolerance(element_type_of(first.dtype)):
+        share = max(
+            default_tolerance(leaf.element_type) for inst in region.instructions() for leaf in inst.shape.leaves()
+        )
+        floats = [
+            each for each in inputs if isinstance(each, np.ndarray) and default_tolerance(element_type_of(each.dtype))
+        ]
+        terms = median_low([*filter(None, map(typical_magnitude, floats))] or [0.0])
+        own = np.nan_to_num(np.abs(widened(first).astype(complex)), nan=0, posinf=0)
+        allowed = share * (own + typical_magnitude(first, second) + terms * _CANCELLING_SHARE)
+    is_wrong = errors > allowed
     if not is_wrong.any():
         return None
     index = tuple(map(int, np.unravel_index(np.argmax(is_wrong), first.shape)))

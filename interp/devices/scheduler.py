@@ -15,22 +15,23 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from hlotool.interp.devices.collectives import Collective, Contributions, byte_count, finish
+from hlotool.interp.base.engine import Device, Engine, Folding, Meeting, Trace
+from hlotool.interp.base.host import Host
+from hlotool.interp.base.recycling import Recycler
+from hlotool.interp.base.system import usable_cores
+from hlotool.interp.base.values import Value, misfit, one_array, parts_of, zeros
+from hlotool.interp.base.workers import ThreadingChoice, share_out
+from hlotool.interp.devices.collectives import Collective, Contributions, byte_count
 from hlotool.interp.devices.transport import IN_PROCESS, Transport
-from hlotool.interp.runtime.engine import Device, Engine, Folding, Meeting, Trace
-from hlotool.interp.runtime.host import Host
-from hlotool.interp.runtime.recycling import Recycler
-from hlotool.interp.runtime.system import usable_cores
-from hlotool.interp.runtime.values import Value, misfit, zeros
-from hlotool.interp.runtime.workers import ThreadingChoice, share_out
 from hlotool.ir.collector import collector_paused
 from hlotool.ir.errors import Diagnostic, HloError, Note
 from hlotool.ir.graph import Inst
+from hlotool.ir.ops import DONES
+from hlotool.passes.placing.lineup import Lineup, line_up
+from hlotool.passes.placing.placement import Placement
+from hlotool.passes.placing.rendezvous import Rendezvous
 from hlotool.passes.spmd import deadlock
-from hlotool.passes.spmd.lineup import Lineup, line_up
 from hlotool.passes.spmd.meetings import Stop
-from hlotool.passes.spmd.placement import Placement
-from hlotool.passes.spmd.rendezvous import Rendezvous
 from hlotool.passes.spmd.transfers import TRANSFERS, TransferKey
 
 if TYPE_CHECKING:
@@ -38,7 +39,6 @@ if TYPE_CHECKING:
 
 _MANY_DEVICES = 64
 _HEAVY_BYTES = 4 << 20  # a device that makes this much is worth a thread, until it has been timed
-_TRANSFER_DONES = ("send-done", "recv-done")
 
 
 class Arrival(NamedTuple):
@@ -142,7 +142,9 @@ class _Run:
         for device in self._advance():
             if meeting := self.waiting.get(device):
                 inst, operands = meeting
-                arrivals.append(Arrival(device, inst, int(operands[0][1]) if inst.op.name in _TRANSFER_DONES else 0))
+                arrivals.append(
+                    Arrival(device, inst, int(one_array(parts_of(operands[0])[1])) if inst.op.name in DONES else 0)
+                )
         return [Arrival(*each) for each in self.peers.swap(arrivals, self._states)] if self.peers else arrivals
 
     def _advance(self) -> list[int]:
@@ -154,9 +156,6 @@ class _Run:
             device = devices[index]
             try:
                 meeting = self.steps[device].send(ready.pop(device))
-                # A start has done all the work, so a collective's done needs nobody.
-                while (opcode := meeting.inst.op.name).endswith("-done") and opcode not in TRANSFERS:
-                    meeting = self.steps[device].send(finish(*meeting))
                 self.waiting[device] = meeting
             except StopIteration as end:
                 self.results[device] = end.value
@@ -242,7 +241,7 @@ class _Run:
             trace(f"{self.account.label(part, members[0])}: {text}")
 
     def _transfer(self, device: int, inst: Inst, ticket: int) -> None:
-        if inst.op.name in _TRANSFER_DONES:
+        if inst.op.name in DONES:
             self.dones[device] = inst
             return self.account.mail.wait(inst, device, ticket)
         ticket, message = self.account.mail.start(inst, device)
@@ -260,7 +259,7 @@ class _Run:
         shape = inst.shape.elements[0] if inst.opcode == "recv-done" else None
         if device in self.hosts:
             if shape is not None:
-                value = self.messages.pop(message) if message else self.waiting[device].operands[0][0], None
+                value = self.messages.pop(message) if message else parts_of(self.waiting[device].operands[0])[0], None
                 if message and (found := misfit(value[0], shape)):
                     problem = f"%{inst.name} expects {shape}, but {self.grid.names([message.source])} sent {found}"
                     raise HloError(problem, inst.span, "send-recv")
@@ -274,7 +273,7 @@ class _Run:
         """Of the devices here. In the middle of a round it is not known who has yet to come, so that is left out."""
         waits = []
         for device, (inst, _) in list(self.waiting.items()):
-            if inst.opcode in _TRANSFER_DONES:
+            if inst.opcode in DONES:
                 waits.append(deadlock.Wait((device,), (), self.account.label(inst, device), inst.span, 0))
             elif inst.opcode not in TRANSFERS and (seat := self.pod.site(inst, device).positions.get(device)):
                 waits.append(self.account.wait_at(Stop(self.pod.site(inst, device), seat[0], (device,))))

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from hlotool.interp.base.values import Array, Value, dtype_of, flatten, parts_of, unflatten
 from hlotool.interp.devices.collectives import Collective, Contributions, Share, blocks_of
 from hlotool.interp.devices.transport import Form, Transport
-from hlotool.interp.runtime.values import Array, Value, dtype_of, flatten, unflatten
 from hlotool.ir.shape import Shape, tuple_shape
 
 _WORTH_SLICING_BYTES = 1 << 16  # of a whole group's operands
@@ -86,7 +86,7 @@ class SpreadGroup:
 
     def _unpacked(self, senders: Sequence[Sequence[int]], received: list[list[Array]]) -> Contributions:
         arrays = (array for part in received for array in part)
-        return {device: self._parcel.unpack(arrays) for devices in senders for device in devices}
+        return {device: parts_of(self._parcel.unpack(arrays)) for devices in senders for device in devices}
 
     def _permute(self, operands: Contributions) -> Share:
         """An operand goes only to the processes that have its targets."""

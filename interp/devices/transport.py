@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from hlotool.interp.runtime.values import Array
+from hlotool.interp.base.values import Array
 from hlotool.ir.errors import Note
 
 T = TypeVar("T")

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from hlotool.interp.base.values import Array, dtype_of, element_type_of
 from hlotool.interp.reference.kernels import Kernel
 from hlotool.interp.reference.numbers import doubles, unsigned_bits, widen
-from hlotool.interp.runtime.values import Array, dtype_of, element_type_of
 from hlotool.ir import attrs as a
 from hlotool.ir import limits
 from hlotool.ir.errors import LimitError, UnsupportedError

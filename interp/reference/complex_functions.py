@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from hlotool.interp.base.values import Array
 from hlotool.interp.reference.fused import exact_product, exact_sum
-from hlotool.interp.runtime.values import Array
 
 _MOST_FACTORS = 100  # a whole power below this is a product, and so is exact where it can be
 

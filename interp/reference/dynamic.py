@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable, Sequence
 
+from hlotool.interp.base.values import Array, Value
 from hlotool.interp.reference.kernels import bind
 from hlotool.interp.reference.numbers import conform
 from hlotool.interp.reference.state import resized
-from hlotool.interp.runtime.values import Array, Value
 from hlotool.ir import attrs as a
 from hlotool.ir.errors import HloError
 from hlotool.ir.graph import Inst, Instruction
@@ -97,7 +97,7 @@ def _tied_axes(inst: Inst) -> list[list[Axis]]:
     if opcode == "triangular-solve":
         batch = [[(0, axis), (1, axis)] for axis in range(ranks[0] - 2)]
         return [*batch, [(0, -2), (0, -1), (1, -2 if attrs.left_side else -1)]]
-    if opcode.startswith("batch-norm"):
+    if isinstance(attrs, a.BatchNorm):
         whole = [0, 4] if opcode == "batch-norm-grad" else [0]
         features = [(number, attrs.feature_index if number in whole else 0) for number in range(len(ranks))]
         return [features, *([(number, axis) for number in whole] for axis in range(ranks[0]))]

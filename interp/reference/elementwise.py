@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from hlotool.interp.base.values import Array, dtype_of
 from hlotool.interp.reference import complex_functions, integers
 from hlotool.interp.reference.fused import fused_multiply_add
 from hlotool.interp.reference.numbers import doubles, signed_bits, total_order_key, working_type
-from hlotool.interp.runtime.values import Array, dtype_of
 from hlotool.ir import attrs as a
 from hlotool.ir.graph import Inst, Instruction
 from hlotool.ir.types import wider

@@ -1,27 +1,28 @@
 """Runs computations an instruction at a time: calls, control flow, and the stops at collectives."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from hlotool.interp.base.engine import Device, Meeting, Steps
+from hlotool.interp.base.values import Array, Value, dtype_of, one_array, parts_of, zeros
 from hlotool.interp.reference.kernels import bind, current_device
 from hlotool.interp.reference.numbers import conform
-from hlotool.interp.runtime.engine import Device, Meeting, Steps
-from hlotool.interp.runtime.values import Array, Value, dtype_of, zeros
 from hlotool.ir import attrs as a
 from hlotool.ir.effects import Effects
 from hlotool.ir.errors import HloError, LimitError
 from hlotool.ir.graph import Computation, Inst, Instruction, Module
-from hlotool.ir.op import Trait
+from hlotool.ir.ops import is_stop
 from hlotool.ir.shape import Shape
+from hlotool.ir.tree import start_state
 from hlotool.passes.analysis.liveness import is_idle_loop, last_uses, live_instructions
 
 Iterations = tuple[int, ...]  # of the loops around an instruction, outermost first
 Flow = Callable[["Evaluator", Inst, Sequence[Value], Device, Iterations], Steps]
 
 
-class Step(NamedTuple):
+class PlannedCall(NamedTuple):
     inst: Inst
     slot: int
     sources: list[int]
@@ -36,7 +37,7 @@ class Plan(NamedTuple):
     slots: list[Value]  # holds the constants
     parameters: list[int]
     given: list[tuple[Inst, int]]  # parameters and constants
-    steps: list[Step]
+    steps: list[PlannedCall]
     root: int
 
 
@@ -56,7 +57,7 @@ class Evaluator:
         return _on_device(self.call(computation, arguments, device, ()), device)
 
     def _instruction(self, inst: Inst, operands: Sequence[Value], device: Device) -> Steps:
-        self._dynamic = self._dynamic or any(map(_is_dynamic, (inst, *inst.operands)))
+        self._dynamic = self._dynamic or any(each.is_dynamic for each in (inst, *inst.operands))
         if flow := flow_for(inst):
             return (yield from flow(self, inst, operands, device, ()))
         try:
@@ -74,7 +75,7 @@ class Evaluator:
     def _plan(self, computation: Computation, observed: bool) -> Plan:
         instructions = computation.instructions if observed else live_instructions(computation, self._effects)
         # What follows a dynamic shape is dynamic, whether or not its shape says so.
-        self._dynamic = self._dynamic or any(map(_is_dynamic, instructions))
+        self._dynamic = self._dynamic or any(inst.is_dynamic for inst in instructions)
         slot_of = {inst: slot for slot, inst in enumerate(instructions)}
         parameters = [slot_of[parameter] for parameter in computation.parameters]
         plan = Plan([None] * len(instructions), parameters, [], [], slot_of[computation.root])
@@ -86,7 +87,7 @@ class Evaluator:
             flow, sources = flow_for(inst), [slot_of[operand] for operand in inst.operands]
             if inst.opcode == "while" and not observed and is_idle_loop(inst, slot_of, self._effects):
                 flow = _skip
-            plan.steps.append(Step(inst, slot, sources, flow or self._bind(inst), flow is not None, []))
+            plan.steps.append(PlannedCall(inst, slot, sources, flow or self._bind(inst), flow is not None, []))
         touched = [(step.slot, *step.sources) for step in plan.steps]
         for step, freed in zip(plan.steps, last_uses(touched, {plan.root}), strict=True):
             step.freed.extend(freed)
@@ -121,10 +122,6 @@ class Evaluator:
         return values[plan.root]
 
 
-def _is_dynamic(inst: Inst) -> bool:
-    return not inst.shape.is_static or inst.opcode in ("set-dimension-size", "dynamic-reshape")
-
-
 def _out_of_memory(inst: Inst) -> LimitError:
     return LimitError(f"there is not enough memory to compute %{inst.name}, {inst.shape}", inst.span, "memory")
 
@@ -138,7 +135,7 @@ def _on_device(steps: Steps, device: Device) -> Steps:
             with np.errstate(all="ignore"):
                 meeting = steps.send(answer)
         except StopIteration as finished:
-            return finished.value
+            return cast("Value", finished.value)
         finally:
             current_device.reset(previous)
         answer = yield meeting
@@ -153,7 +150,7 @@ def _async_start(
     evaluator: Evaluator, inst: Instruction[a.AsyncStart], operands: Sequence[Value], device: Device, loops: Iterations
 ) -> Steps:
     result = yield from evaluator.call(inst.attrs.calls, operands, device, loops)
-    return (tuple(operands), result, *map(zeros, inst.shape.elements[2:]))
+    return start_state(inst, operands, result, zeros)
 
 
 def _conditional(
@@ -193,7 +190,7 @@ def _scan(
     evaluator: Evaluator, inst: Instruction[a.Scan], operands: Sequence[Value], device: Device, loops: Iterations
 ) -> Steps:
     body, (axis,), carried = inst.attrs.to_apply, inst.attrs.dimensions, inst.attrs.num_carries
-    inputs = [np.moveaxis(x, axis, 0) for x in operands[: len(operands) - carried]]
+    inputs = [np.moveaxis(one_array(x), axis, 0) for x in operands[: len(operands) - carried]]
     carries = list(operands[len(inputs) :])
     results = inst.shape.elements if inst.shape.is_tuple else (inst.shape,)
     stacked = results[: len(results) - carried]
@@ -203,13 +200,12 @@ def _scan(
     for iteration, at in enumerate(reversed(positions) if inst.attrs.is_reverse else positions):
         device.host.check_deadline(inst)
         arguments = list(map(conform, [*(x[at, ...] for x in inputs), *carries], taken))
-        returned = yield from evaluator.call(body, arguments, device, (*loops, iteration))
-        returned = returned if body.root.shape.is_tuple else (returned,)
+        result = yield from evaluator.call(body, arguments, device, (*loops, iteration))
+        returned = parts_of(result) if body.root.shape.is_tuple else (result,)
+        rows = list(map(one_array, returned[: len(stacked)]))
         if iteration == 0:  # only now are dynamic sizes known
-            outputs = [
-                _stack_for(shape, row.shape, axis, length) for shape, row in zip(stacked, returned, strict=False)
-            ]
-        for output, row in zip(outputs, returned, strict=False):
+            outputs = [_stack_for(shape, row.shape, axis, length) for shape, row in zip(stacked, rows, strict=True)]
+        for output, row in zip(outputs, rows, strict=True):
             if row.shape != output.shape[:axis] + output.shape[axis + 1 :]:
                 raise HloError(f"the steps of %{inst.name} give arrays of different sizes", inst.span, "dynamic-size")
             output[(slice(None),) * axis + (at,)] = row
@@ -226,18 +222,14 @@ _FLOWS: dict[str, Flow] = {
     "call": _call,
     "conditional": _conditional,
     "fusion": _call,
-    "recv": _meet,
-    "recv-done": _meet,
     "scan": _scan,
-    "send": _meet,
-    "send-done": _meet,
     "while": _while,
 }
 
 
 def flow_for(inst: Inst) -> Flow | None:
     """How to run an instruction that may have to wait for other devices; None for one that a kernel computes."""
-    return _meet if Trait.COLLECTIVE in inst.op.traits else _FLOWS.get(inst.opcode)
+    return _meet if is_stop(inst) else _FLOWS.get(inst.opcode)
 
 
 class ReferenceEngine(Evaluator):

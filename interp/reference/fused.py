@@ -9,7 +9,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from hlotool.interp.runtime.values import Array
+from hlotool.interp.base.values import Array
 
 # Between these sizes, neither a product nor its rounding error leaves the normal range of f64.
 _LEAST_FACTOR, _GREATEST_FACTOR, _GREATEST_ADDEND = 2.0**-480, 2.0**480, 2.0**1000

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from hlotool.interp.base.values import Array, zeros
 from hlotool.interp.reference.kernels import Kernel
 from hlotool.interp.reference.movement import along
 from hlotool.interp.reference.numbers import as_indices, convert, unsigned_bits
 from hlotool.interp.reference.reducers import UFUNCS
 from hlotool.interp.reference.scalar import ScalarFunction
-from hlotool.interp.runtime.values import Array, zeros
 from hlotool.ir import attrs as a
 from hlotool.ir.graph import Computation, Instruction
 from hlotool.passes.analysis.reducers import Monoid, classify

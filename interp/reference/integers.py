@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from hlotool.interp.base.values import Array
 from hlotool.interp.reference.numbers import signed_bits, unsigned_bits
-from hlotool.interp.runtime.values import Array
 
 
 def _safe_divisor(x: Array, y: Array) -> Array:

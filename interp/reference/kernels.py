@@ -1,18 +1,20 @@
 """From an instruction to the function that computes it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
+from hlotool.formats.packing import values_of
+from hlotool.interp.base.engine import Device
+from hlotool.interp.base.values import Value, dtype_of, literal_value, zeros
 from hlotool.interp.reference import elementwise
 from hlotool.interp.reference.numbers import conform, convert
-from hlotool.interp.runtime.engine import Device
-from hlotool.interp.runtime.values import Value, dtype_of, zeros
 from hlotool.ir.errors import UnsupportedError
 from hlotool.ir.graph import Inst
+from hlotool.ir.literal import Literal
 from hlotool.ir.op import Trait
 
 # Takes the instruction and then its operands. It may return any precision, and a list for a variadic result.
@@ -67,3 +69,10 @@ def bind(inst: Inst) -> Callable[..., Value]:
         return convert(result[0] if type(result) is list else result, shape.element_type)
 
     return rounded
+
+
+def on_literals(inst: Inst, operands: Sequence[Literal]) -> Literal:
+    """Compute an instruction that gives an array, for constant folding."""
+    with np.errstate(all="ignore"):
+        value = bind(inst)(*map(literal_value, operands))
+    return Literal(inst.shape, tuple(values_of(np.asarray(value), inst.shape.element_type)))

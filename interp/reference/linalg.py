@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from hlotool.interp.base.values import Array, zeros
 from hlotool.interp.reference.kernels import Kernel
 from hlotool.interp.reference.movement import along
 from hlotool.interp.reference.numbers import doubles
-from hlotool.interp.runtime.values import Array, zeros
 from hlotool.ir import attrs as a
 from hlotool.ir.graph import Inst, Instruction
 

@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from hlotool.interp.base.values import Array, Value, literal_value, zeros
 from hlotool.interp.reference.kernels import Kernel
 from hlotool.interp.reference.numbers import convert
-from hlotool.interp.runtime.values import Array, Value, literal_value, zeros
 from hlotool.ir import attrs as a
 from hlotool.ir.errors import UnsupportedError
 from hlotool.ir.graph import Inst, Instruction
+from hlotool.ir.tree import PASSING_ON, passed_on, start_state
 from hlotool.ir.values import PadDim
 
 # Below this size, filling an array is quicker than making a view that repeats its elements.
@@ -104,21 +105,17 @@ def first_operand(inst: Inst, x: Value, *others: Value) -> Value:
 
 
 KERNELS: dict[str, Kernel] = {
-    "add-dependency": first_operand,
+    **dict.fromkeys(PASSING_ON, lambda inst, *operands: passed_on(inst, operands)),
     "after-all": lambda inst, *tokens: None,
     "broadcast": broadcast,
     "concatenate": lambda inst, *parts: np.concatenate(_alike(inst, *parts), inst.attrs.dimensions[0]),
     "constant": constant,
     "convert": first_operand,  # every result is converted to its declared type
     "copy": first_operand,
-    "copy-done": lambda inst, started: started[0],
-    "copy-start": lambda inst, x: (x, x, *map(zeros, inst.shape.elements[2:])),
-    "domain": first_operand,
+    "copy-start": lambda inst, x: start_state(inst, [x], x, zeros),
     "dynamic-slice": dynamic_slice,
     "dynamic-update-slice": dynamic_update_slice,
-    "get-tuple-element": lambda inst, elements: elements[inst.attrs.index],
     "iota": iota,
-    "opt-barrier": first_operand,
     "pad": pad,
     "reshape": lambda inst, x: x.reshape(inst.shape.dims),
     "reverse": lambda inst, x: np.flip(x, inst.attrs.dimensions),
@@ -126,7 +123,4 @@ KERNELS: dict[str, Kernel] = {
     "shuffle": lambda inst, x: np.roll(x, [-shift for shift in inst.attrs.shifts], inst.attrs.dimensions),
     "slice": static_slice,
     "transpose": lambda inst, x: x.transpose(inst.attrs.dimensions),
-    "tuple": lambda inst, *elements: elements,
-    "async-update": first_operand,
-    "async-done": lambda inst, started: started[1],
 }

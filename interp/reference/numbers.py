@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hlotool.interp.runtime.values import Array, Value, dtype_of, element_type_of, round_doubles
+from hlotool.interp.base.values import Array, Value, dtype_of, element_type_of, round_doubles
 from hlotool.ir.shape import Shape
 from hlotool.ir.types import ElementType
 
@@ -69,7 +69,7 @@ def _odd_doubles(x: Array) -> Array:
     return x.astype(np.float64, copy=False)
 
 
-def conform(value: Value, shape: Shape) -> Value:
+def conform(value: Any, shape: Shape) -> Value:
     """Round a result to its declared types. A list of arrays is the result of a variadic op."""
     if isinstance(value, list) and not shape.is_tuple:
         (value,) = value

@@ -3,8 +3,8 @@
 import numpy as np
 
 from hlotool.formats.elided import with_constants
+from hlotool.interp.base.values import Array
 from hlotool.interp.reference.numbers import convert, widen
-from hlotool.interp.runtime.values import Array
 from hlotool.ir.graph import Module
 from hlotool.ir.literal import Literal
 from hlotool.ir.types import ElementType

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from hlotool.interp.base.values import Array
 from hlotool.interp.reference.complex_functions import make_complex
 from hlotool.interp.reference.kernels import Kernel
 from hlotool.interp.reference.movement import along, padded
 from hlotool.interp.reference.numbers import as_indices, widen
 from hlotool.interp.reference.taps import taps, window_padding
-from hlotool.interp.runtime.values import Array
 from hlotool.ir import attrs as a
 from hlotool.ir.attrs import Dot
 from hlotool.ir.graph import Inst, Instruction

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from hlotool.interp.base.values import Array, dtype_of
 from hlotool.interp.reference.kernels import Kernel, current_device
 from hlotool.interp.reference.numbers import convert, doubles
-from hlotool.interp.runtime.values import Array, dtype_of
 from hlotool.ir import attrs as a
 from hlotool.ir.errors import HloError
 from hlotool.ir.graph import Instruction

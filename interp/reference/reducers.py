@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from hlotool.interp.base.values import Array
 from hlotool.interp.reference import elementwise
 from hlotool.interp.reference.numbers import convert, doubles, widen
-from hlotool.interp.runtime.values import Array
 from hlotool.ir.graph import Computation
 from hlotool.ir.types import ElementType
 from hlotool.passes.analysis.reducers import Monoid, classify

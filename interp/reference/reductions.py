@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from hlotool.interp.base.values import Array
 from hlotool.interp.reference.kernels import Kernel, current_device
 from hlotool.interp.reference.movement import stretch
 from hlotool.interp.reference.reducers import Accumulation, accumulations
 from hlotool.interp.reference.scalar import ScalarFunction
-from hlotool.interp.runtime.values import Array
 from hlotool.ir import attrs as a
 from hlotool.ir.graph import Computation, Instruction
 from hlotool.passes.analysis.reducers import ArgExtremum, Monoid, classify

@@ -6,23 +6,24 @@ from typing import Any
 
 import numpy as np
 
+from hlotool.interp.base.engine import Device
+from hlotool.interp.base.host import Host
+from hlotool.interp.base.values import Array, Value, dtype_of, flatten, one_array, parts_of, unflatten
 from hlotool.interp.reference.evaluator import Evaluator, branch_index
 from hlotool.interp.reference.kernels import bind, current_device
 from hlotool.interp.reference.movement import first_operand, stretch
 from hlotool.interp.reference.numbers import conform, convert
-from hlotool.interp.runtime.engine import Device
-from hlotool.interp.runtime.host import Host
-from hlotool.interp.runtime.values import Array, Value, dtype_of, flatten, unflatten
 from hlotool.ir.errors import LimitError, UnsupportedError
 from hlotool.ir.graph import Computation, Inst
 from hlotool.ir.op import Trait
-from hlotool.ir.ops import OPS
+from hlotool.ir.ops import DEVICE_IDS, OPS, opcodes_with
 from hlotool.ir.shape import Shape
+from hlotool.ir.tree import PASSING_ON
 
 Lifted = Callable[..., Value]
 
-_SIZE_BLIND = ("constant", "tuple", "get-tuple-element", "opt-barrier", "domain", "replica-id", "partition-id")
-_MOVES = ("broadcast", "reshape", "transpose", "reverse", "slice")  # on a scalar, they do nothing
+_SIZE_BLIND = PASSING_ON - opcodes_with(Trait.ASYNC) | DEVICE_IDS
+_MOVES = opcodes_with(Trait.VIEW) - {"bitcast"}  # on a scalar, they do nothing
 
 
 class ScalarFunction:
@@ -128,7 +129,7 @@ def _while(inst: Inst, condition: Lifted, body: Lifted, initial: Value) -> Value
     leaves = _empty(inst.shape, dims)
     _put(leaves, ..., initial)
     state = unflatten(inst.shape, leaves)
-    while (running := stretch(condition(state), dims).copy()).any():
+    while (running := stretch(one_array(condition(state)), dims).copy()).any():
         if device:
             device.host.check_deadline(inst)
         _put(leaves, running, body(_pick(state, dims, running)))
@@ -144,7 +145,7 @@ def _one_at_a_time(evaluator: Evaluator, computation: Computation, root: Inst, *
     result = _empty(root.shape, dims)
     for index in np.ndindex(dims):
         try:
-            meeting = next(evaluator.evaluate_computation(computation, _pick(arguments, dims, index), device))
+            meeting = next(evaluator.evaluate_computation(computation, parts_of(_pick(arguments, dims, index)), device))
         except StopIteration as finished:
             _put(result, index, finished.value)
         except RecursionError:  # each level of these takes many of Python's frames

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hlotool.interp.base.values import Array
 from hlotool.interp.reference.kernels import Kernel
 from hlotool.interp.reference.numbers import total_order_key, widen
 from hlotool.interp.reference.scalar import ScalarFunction, is_vectorised
-from hlotool.interp.runtime.values import Array
 from hlotool.ir.graph import Computation, Inst
 
 

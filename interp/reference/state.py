@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
+from hlotool.interp.base.values import Array, Value
 from hlotool.interp.reference.kernels import Kernel, current_device
 from hlotool.interp.reference.movement import padded
-from hlotool.interp.runtime.values import Array, Value
 from hlotool.ir import attrs as a
 from hlotool.ir.errors import HloError
 from hlotool.ir.graph import Inst, Instruction

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from hlotool.interp.base.values import Array
 from hlotool.interp.reference.indexing import combine_at
 from hlotool.interp.reference.kernels import Kernel
 from hlotool.interp.reference.movement import padded
@@ -11,7 +12,6 @@ from hlotool.interp.reference.numbers import conform
 from hlotool.interp.reference.reducers import Accumulation, accumulations
 from hlotool.interp.reference.scalar import ScalarFunction
 from hlotool.interp.reference.taps import taps, window_padding
-from hlotool.interp.runtime.values import Array
 from hlotool.ir import attrs as a
 from hlotool.ir.graph import Instruction
 from hlotool.ir.values import PadDim, WindowDim

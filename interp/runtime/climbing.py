@@ -7,15 +7,14 @@ that applies a scalar computation step by step has no effects, and starts again.
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from hlotool.interp.reference.evaluator import Evaluator, Iterations, Plan, ReferenceEngine, Step, flow_for
-from hlotool.interp.runtime.engine import Device, Engine, Steps
+from hlotool.interp.base.engine import Device, Engine, Steps
+from hlotool.interp.base.host import OutOfPatience
+from hlotool.interp.base.values import Value, dtype_of, flatten, unflatten
+from hlotool.interp.reference.evaluator import Evaluator, Iterations, Plan, PlannedCall, ReferenceEngine, flow_for
 from hlotool.interp.runtime.guess import Guess
-from hlotool.interp.runtime.host import OutOfPatience
-from hlotool.interp.runtime.values import Value, dtype_of, flatten, unflatten
 from hlotool.ir.graph import Computation, Inst, Module
 from hlotool.ir.shape import Shape
 
@@ -39,7 +38,7 @@ class ClimbingEngine(ReferenceEngine):
             plan.steps[:] = map(self._watched, plan.steps)
         return plan
 
-    def _watched(self, step: Step) -> Step:
+    def _watched(self, step: PlannedCall) -> PlannedCall:
         inst = step.inst
         if step.function is flow_for(inst) and inst.opcode == "while":
             return step._replace(function=self._loop)
@@ -73,7 +72,7 @@ class ClimbingEngine(ReferenceEngine):
 
     def _restartable(
         self,
-        function: Callable[..., Any],
+        function: Callable[..., Value],
         _: Evaluator,
         inst: Inst,
         operands: Sequence[Value],

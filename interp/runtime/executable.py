@@ -5,21 +5,21 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
+from hlotool.interp.base.arguments import owned, read_only, unshared
+from hlotool.interp.base.engine import Trace
+from hlotool.interp.base.host import Host
+from hlotool.interp.base.profile import Profile, profile_of
 from hlotool.interp.devices.transport import Transport
-from hlotool.interp.runtime.arguments import owned, read_only, unshared
-from hlotool.interp.runtime.engine import Trace
-from hlotool.interp.runtime.host import Host
-from hlotool.interp.runtime.profile import Profile, profile_of
 from hlotool.interp.runtime.program import Program
 from hlotool.interp.runtime.symbolic import is_symbolic, refined_for, signature_of
 from hlotool.ir.collector import collector_paused
 from hlotool.ir.errors import Diagnostic, InputError
 from hlotool.ir.graph import Module
 from hlotool.ir.shape import is_unbounded
-from hlotool.passes.spmd.placement import Placement, place
+from hlotool.passes.placing.placement import Placement, place
 
 if TYPE_CHECKING:
-    from hlotool.passes.spmd.lineup import Lineup, Programs
+    from hlotool.passes.placing.lineup import Lineup, Programs
 
 _SIGNATURES_KEPT = 64
 
@@ -43,7 +43,7 @@ class Executable:
         if isinstance(placement, Placement):
             self._program = Program(placement, backend, threads, transport, profile)
         else:
-            from hlotool.interp.devices.programs import SeveralPrograms
+            from hlotool.interp.runtime.programs import SeveralPrograms
 
             self._program = SeveralPrograms(placement, backend, threads, transport, profile)
         self._count = len(self._program.devices)
@@ -218,7 +218,7 @@ def compile(
         raise InputError(f"threads must be at least 1, not {threads}")
     threads = threads or (transport.threads if transport else None)
     if not isinstance(module, Module | Placement):
-        from hlotool.interp.devices.programs import placed
+        from hlotool.interp.runtime.programs import placed
 
         return Executable(placed(module, replicas, partitions, custom_calls), backend, threads, transport, profile)
 

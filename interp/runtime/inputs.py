@@ -7,17 +7,17 @@ from operator import itemgetter
 
 import numpy as np
 
-from hlotool.interp.runtime import array_files
-from hlotool.interp.runtime.arguments import as_array, parameter_name
-from hlotool.interp.runtime.values import Array, Value, dtype_of, unflatten
+from hlotool.interp.base import array_files
+from hlotool.interp.base.arguments import as_array, parameter_name
+from hlotool.interp.base.values import Array, Value, dtype_of, unflatten
 from hlotool.ir.errors import InputError
 from hlotool.ir.graph import Inst, Module
 from hlotool.ir.shape import Shape
 from hlotool.ir.types import ElementType
 from hlotool.ir.wording import counted
 from hlotool.passes.analysis.names import known_name, output_names, parameter_names
+from hlotool.passes.placing.placement import Placement, place
 from hlotool.passes.spmd.grid import Grid
-from hlotool.passes.spmd.placement import Placement, place
 
 FILLS = ("random", "zeros", "ones", "iota", "device-id")
 _RANDOM_INTEGERS = 8  # small, since an integer is often an index or a trip count
@@ -87,9 +87,14 @@ def supplied_arrays(module: Module, given: Sequence[str]) -> dict[Inst, list[Arr
     files = {each: path for each, path in bindings if isinstance(path, str)}
     weights = {each: list(array_files.read(path, "the weight").values()) for each, path in files.items()}
     by_position = dict(sorted(((at, each) for each, at in bindings if isinstance(at, int)), key=itemgetter(0)))
-    if not (len(given) == 1 and array_files.is_archive(given[0])):
-        # The export leaves out the arguments that the model does not use.
-        given = [text for at, text in enumerate(given) if at in by_position or at > max(by_position, default=-1)]
+    # The export has no parameter for an argument that the model does not use, and the caller may give it or not.
+    count = sum(isinstance(each, int) for each in module.bindings.values())
+    if len(given) == 1 and array_files.is_archive(given[0]):
+        arrays = array_files.read(given[0], "the input")
+        if len(arrays) == count > len(by_position) and array_files.has_no_names(arrays):
+            return weights | {by_position[at]: [each] for at, each in enumerate(arrays.values()) if at in by_position}
+    elif len(given) > len(by_position):
+        given = [text for at, text in enumerate(given) if at in by_position or at >= count]
     return weights | _supplied(list(by_position.values()), given)
 
 
@@ -103,7 +108,7 @@ def _supplied(parameters: list[Inst], given: Sequence[str]) -> dict[Inst, list[A
         if len(named) != sum(needs.values()):
             found, wanted = counted(len(named), "array"), sum(needs.values())
             raise InputError(f"the input {given[0]} holds {found}, but the module's parameters take {wanted}")
-        if not by_name and not array_files.is_numbered(named):
+        if not by_name and not array_files.has_no_names(named):
             _refuse_swappable(parameters, named, given[0])
         remaining: Iterator[Array] = iter(by_name or named.values())
         return {parameter: list(islice(remaining, count)) for parameter, count in needs.items()}

@@ -4,17 +4,17 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from hlotool.interp.runtime.arguments import ArgumentChecker
-from hlotool.interp.runtime.engine import Trace
-from hlotool.interp.runtime.host import Host, Observer
+from hlotool.interp.base.arguments import ArgumentChecker
+from hlotool.interp.base.engine import Trace
+from hlotool.interp.base.host import Host, Observer
+from hlotool.interp.base.results import Outcome
+from hlotool.interp.base.system import check_memory
+from hlotool.interp.base.values import Value
 from hlotool.interp.runtime.inputs import device_arguments
 from hlotool.interp.runtime.program import Program, check_supported
-from hlotool.interp.runtime.results import Outcome
-from hlotool.interp.runtime.system import check_memory
-from hlotool.interp.runtime.values import Value
 from hlotool.ir.errors import InputError
 from hlotool.ir.graph import Module
-from hlotool.passes.spmd.placement import Placement, place
+from hlotool.passes.placing.placement import Placement, place
 
 
 class Job(NamedTuple):

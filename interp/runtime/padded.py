@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hlotool.interp.runtime.engine import Device, Engine, Steps
-from hlotool.interp.runtime.profile import Profiled, ProfileRow
-from hlotool.interp.runtime.values import Array, Value, flatten, unflatten
+from hlotool.interp.base.engine import Device, Engine, Steps
+from hlotool.interp.base.profile import Profiled, ProfileRow
+from hlotool.interp.base.values import Array, Value, flatten, one_array, parts_of, unflatten
 from hlotool.ir.graph import Module
 from hlotool.ir.shape import Shape
 
@@ -39,7 +39,7 @@ class PaddedEngine:
         for leaf, array in zip(self._parameters, flatten(tuple(arguments)), strict=True):
             flat.append(_at_bounds(array, leaf.dims) if leaf.dynamic else array)
             flat += [np.array(array.shape[axis], np.int32) for axis in sorted(leaf.dynamic)]
-        found = iter((yield from self._engine.run(flat, device)))
+        found = map(one_array, parts_of((yield from self._engine.run(flat, device))))
         results = []
         for leaf in self._result.leaves():
             array = next(found)

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from hlotool.interp.runtime.arguments import ArgumentChecker, owned
-from hlotool.interp.runtime.engine import Device, Engine, Runner, Trace, result_of
-from hlotool.interp.runtime.host import Host
+from hlotool.interp.base.arguments import ArgumentChecker, owned
+from hlotool.interp.base.engine import Device, Engine, Runner, Trace, needs_the_reference, result_of
+from hlotool.interp.base.host import Host
+from hlotool.interp.base.system import check_memory
+from hlotool.interp.base.values import Value
 from hlotool.interp.runtime.support import unsupported
-from hlotool.interp.runtime.system import check_memory
-from hlotool.interp.runtime.tiers import AutoEngine, compiled_engine, needs_the_reference
-from hlotool.interp.runtime.values import Value
+from hlotool.interp.runtime.tiers import AutoEngine, compiled_engine
 from hlotool.ir.errors import Diagnostic, InputError, LimitError, UnsupportedError
 from hlotool.ir.graph import Module
-from hlotool.passes.spmd.placement import Placement, with_fewer_meetings
+from hlotool.passes.placing.placement import Placement, with_fewer_meetings
 
 if TYPE_CHECKING:
     from hlotool.interp.devices.transport import Transport

@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-from hlotool.interp.runtime.array_files import Named
-from hlotool.interp.runtime.values import Value, flatten, literal_value, misfit, unflatten
+from hlotool.interp.base.array_files import Named
+from hlotool.interp.base.values import Value, flatten, literal_value, misfit, one_array, unflatten
 from hlotool.ir.errors import InputError
-from hlotool.ir.graph import Inst, Module
+from hlotool.ir.graph import Inst, Instruction, Module
 from hlotool.ir.wording import counted
 
 if TYPE_CHECKING:
@@ -45,10 +45,9 @@ def _whole(parameter: Inst, snapshot: "Snapshot", number: int, own: Value) -> Va
     from hlotool.interp.devices.regions import join
     from hlotool.passes.spmd.tilings import parameter_tiling
 
-    local = parameter.copy(())
-    local.shape = shard
+    local = Instruction(parameter.name, parameter.op, shard, (), parameter.attrs, parameter.common)
     tiling = parameter_tiling(local, sharding, 0, parameter.shape, len(snapshot.devices))
-    return join([literal_value(held[number]) for held in snapshot.devices], tiling)
+    return join([one_array(literal_value(held[number])) for held in snapshot.devices], tiling)
 
 
 def recorded_result(snapshot: "Snapshot") -> Named | None:

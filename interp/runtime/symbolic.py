@@ -5,12 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from hlotool.formats.packing import values_of
-from hlotool.interp.runtime.arguments import parameter_name
-from hlotool.interp.runtime.values import literal_value
+from hlotool.interp.base.arguments import parameter_name
 from hlotool.ir.errors import InputError
 from hlotool.ir.graph import Inst, Module
-from hlotool.ir.literal import Literal
 from hlotool.ir.shape import UNBOUNDED, Shape, is_unbounded, tuple_shape
 from hlotool.ir.wording import counted
 
@@ -46,7 +43,9 @@ def refined_for(module: Module, signature: tuple[Shape, ...]) -> Module:
 
         module = from_mlir(to_mlir(module, "mhlo"))
     assert module.refiner
-    return module.refiner(signature, _evaluate)
+    from hlotool.interp.reference.kernels import on_literals
+
+    return module.refiner(signature, on_literals)
 
 
 def sized(parameter: Inst, shape: Shape, given: Any) -> Shape:
@@ -68,11 +67,3 @@ def sized(parameter: Inst, shape: Shape, given: Any) -> Shape:
         raise InputError(message, parameter.span)
     sizes = tuple(size if own == UNBOUNDED else own for own, size in zip(shape.dims, dims, strict=True))
     return shape.replace(dims=sizes, dynamic=frozenset(at for at in shape.dynamic if shape.dims[at] != UNBOUNDED))
-
-
-def _evaluate(inst: Inst, operands: Sequence[Literal]) -> Literal:
-    from hlotool.interp.reference.kernels import bind
-
-    with np.errstate(all="ignore"):
-        value = bind(inst)(*map(literal_value, operands))
-    return Literal(inst.shape, tuple(values_of(np.asarray(value), inst.shape.element_type)))

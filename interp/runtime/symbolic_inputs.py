@@ -5,8 +5,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from hlotool.interp.runtime import array_files
-from hlotool.interp.runtime.arguments import parameter_name
+from hlotool.interp.base import array_files
+from hlotool.interp.base.arguments import parameter_name
 from hlotool.interp.runtime.inputs import supplied_arrays
 from hlotool.interp.runtime.symbolic import refined_for, sized
 from hlotool.ir.errors import UnsupportedError

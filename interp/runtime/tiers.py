@@ -8,22 +8,14 @@ import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from hlotool.interp.base.engine import Device, Engine, Steps
+from hlotool.interp.base.values import Value
 from hlotool.interp.cpu import cache
-from hlotool.interp.runtime.engine import Device, Engine, Steps
-from hlotool.interp.runtime.values import Value
 from hlotool.ir.graph import Inst, Module
 
 if TYPE_CHECKING:
     from hlotool.interp.cpu.engine import CpuEngine
     from hlotool.interp.runtime.guess import Guess
-
-
-def needs_the_reference(module: Module) -> bool:
-    """Sizes that are known only at run time, or values of a buffer type, leave a whole module to NumPy."""
-    resizing = ("set-dimension-size", "dynamic-reshape")
-    return any(
-        not inst.shape.is_static or inst.shape.has_buffer or inst.opcode in resizing for inst in module.instructions()
-    )
 
 
 def compiled_engine(

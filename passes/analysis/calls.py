@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from hlotool.ir import limits
+from hlotool.ir.common import MAIN_THREAD
 from hlotool.ir.errors import LimitError
 from hlotool.ir.graph import Computation, Inst, Module
 from hlotool.ir.op import Trait
@@ -108,3 +109,11 @@ def walk_inlined(
             if call is None:
                 return values[current.root]
             frames[-1].values[call] = values[current.root]
+
+
+def is_async_wrapper(inst: Inst) -> bool:
+    """Whether it is the start of one op that is made async, as all on the main thread must be."""
+    if inst.op.name != "async-start":
+        return False
+    callee = inst.attrs.calls
+    return callee.thread == MAIN_THREAD or len(callee.instructions) == len(callee.parameters) + 1

@@ -11,18 +11,18 @@ from typing import NamedTuple
 from hlotool.ir import attrs as a
 from hlotool.ir.graph import Computation, Inst, Instruction, Module
 from hlotool.ir.op import Trait
-from hlotool.ir.ops import OPS, opcodes_with
+from hlotool.ir.ops import DONES, opcodes_with
+from hlotool.ir.threads import ASYNC_OPCODES
 from hlotool.passes.analysis.calls import RUNS_KERNELS
 from hlotool.passes.analysis.sharing import behind_bitcasts
 
 _NO_KERNEL = {"parameter", "constant", *RUNS_KERNELS} | (opcodes_with(Trait.ALIAS) - opcodes_with(Trait.NO_TRAFFIC))
-_GENERIC_ASYNC = frozenset(("async-start", "async-update", "async-done"))
 _MOVES_NOTHING = opcodes_with(Trait.NO_TRAFFIC)
 _READS_UNEVENLY = frozenset(
     ("get-tuple-element", "reduce", "reduce-window", "broadcast", "slice", "select", "clamp", "dynamic-slice", "gather",
      "pad", "fusion", "dynamic-update-slice", "scatter")
 )  # fmt: skip
-_ARITHMETIC = {name for name, op in OPS.items() if Trait.ELEMENTWISE in op.traits} - {"copy", "bitcast-convert"}
+_ARITHMETIC = opcodes_with(Trait.ELEMENTWISE) - {"copy", "bitcast-convert"}
 
 
 class Cost(NamedTuple):
@@ -35,7 +35,7 @@ class Cost(NamedTuple):
 
 def is_kernel(inst: Inst) -> bool:
     """Whether an instruction outside fusions and reducers is a launch. An async op counts as what it wraps."""
-    return inst.op.name not in _NO_KERNEL and inst.op.name not in _GENERIC_ASYNC
+    return inst.op.name not in _NO_KERNEL and inst.op.name not in ASYNC_OPCODES
 
 
 def read_ratio(inst: Inst, index: int) -> float:
@@ -130,7 +130,7 @@ def module_cost(module: Module) -> Cost:
 def bytes_moved(inst: Inst) -> int:
     """The bytes that a kernel reads and writes. A byte that it reads twice counts once."""
     opcode = inst.op.name
-    if opcode in _MOVES_NOTHING or opcode.endswith("-done") or not is_kernel(inst):
+    if opcode in _MOVES_NOTHING or opcode in DONES or not is_kernel(inst):
         return 0
     if opcode not in _READS_UNEVENLY:
         return inst.shape.byte_size + sum([operand.shape.byte_size for operand in set(inst.operands)])

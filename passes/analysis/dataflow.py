@@ -1,15 +1,15 @@
 """Where a value comes from, across tuples, calls, branches and loops."""
 
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from hlotool.ir import attrs as a
 from hlotool.ir.graph import Inst, Instruction
 from hlotool.ir.op import Trait
-from hlotool.ir.ops import opcodes_with
+from hlotool.ir.tree import path_passed_on
 from hlotool.passes.analysis.calls import Callers
 
-_IDENTITIES = opcodes_with(Trait.IDENTITY)
 # Calls can multiply the paths to a value without end.
 _MOST_STEPS = 10_000
 
@@ -35,9 +35,9 @@ class Dataflow:
     def passed_from(self, part: Part) -> list[Part] | None:
         """The parts of which this one is an unchanged copy, whichever way control goes. None if it is made here."""
         inst, path, calls = part
+        if (prefix := path_passed_on(inst)) is not None:
+            return [Part(inst.operands[0], (*prefix, *path), calls)]
         match inst.opcode:
-            case "get-tuple-element":
-                return [Part(inst.operands[0], (inst.attrs.index, *path), calls)]
             case "tuple" if path:
                 return [Part(inst.operands[path[0]], path[1:], calls)]
             case "call" | "fusion" | "conditional":
@@ -46,13 +46,13 @@ class Dataflow:
                 return _loop_state(inst, path, calls)
             case "async-start" if path[:1] == (1,):
                 return [Part(inst.attrs.calls.root, path[1:], (*calls, inst))]
-            case "async-done":
-                return [Part(inst.operands[0], (1, *path), calls)]
             case "parameter":
                 given = [_arguments(part, caller) for caller in self._callers_of(part)]
                 return [each for found in given for each in found] if given and all(given) else None
-            case opcode if opcode in _IDENTITIES or (opcode == "async-update" and path[:1] == (1,)):
+            case "copy":
                 return [Part(inst.operands[0], path, calls)]
+            case "copy-start" if path[:1] in ((0,), (1,)):
+                return [Part(inst.operands[0], path[1:], calls)]
         return None
 
     def sources(self, part: Part) -> list[Part]:
@@ -63,6 +63,25 @@ class Dataflow:
         if inst.opcode == "parameter":
             return [each for caller in self._callers_of(part) for each in _inputs_and_callees(caller, calls[:-1])]
         return _inputs_and_callees(inst, calls)
+
+    def upstream(
+        self, starts: Iterable[Part], looks_through: Callable[[Inst], bool] | None = None, by_caller: bool = False
+    ) -> Iterator[tuple[Part, int]]:
+        """The starts and all that they depend on, nearest first, each with its number of steps from a start.
+
+        The search goes past only the instructions that pass `looks_through`. With `by_caller` it leaves a computation
+        by the call that it came in through, which is more exact, and may take a step for each of very many paths.
+        """
+        steps = dict.fromkeys(starts, 0)
+        pending = deque(steps)
+        while pending:
+            part = pending.popleft()
+            yield part, steps[part]
+            for source in self.sources(part) if looks_through is None or looks_through(part.inst) else ():
+                source = source if by_caller else Part(source.inst, source.path)
+                if source not in steps:
+                    steps[source] = steps[part] + 1
+                    pending.append(source)
 
     def definitions(self, part: Part, stop: Callable[[Part], bool] | None = None) -> list[Part] | None:
         """The parts that make the value, or at which `stop` ends the search. None if there are too many ways."""

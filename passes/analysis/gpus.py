@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from hlotool.ir.errors import InputError
 
+LAUNCH_SECONDS = 1e-6  # of one kernel, as XLA's own cost model has it
+
 
 class Gpu(NamedTuple):
     bytes_per_second: float

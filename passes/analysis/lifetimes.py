@@ -4,26 +4,20 @@ The instructions of a loop, of each branch and of a call come just before the in
 That is why this is a walk of its own: `walk_inlined` goes through plain calls, but into no loop or branch.
 """
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import Any, NamedTuple
 
+from hlotool.ir import tree
 from hlotool.ir.graph import Computation, Inst
-from hlotool.ir.op import Trait
-from hlotool.ir.ops import opcodes_with
+from hlotool.ir.op import StartState, Trait
+from hlotool.ir.ops import OPS, opcodes_with
 from hlotool.ir.shape import Shape
 from hlotool.passes.analysis.calls import RUNS_KERNELS
 from hlotool.passes.analysis.sharing import Path, overwrites
 
-_PASSES_ON = opcodes_with(Trait.ALIAS) - opcodes_with(Trait.TUPLING) | {"all-reduce-done", "async-update"}
-# Where a start keeps its operands and its result, in the tuple that it hands to its done.
-_STARTS = {
-    "all-gather-start": (0, 1),
-    "collective-permute-start": (0, 1),
-    "async-start": (0, 1),
-    "copy-start": (1, 0),
-    "send": (0, 2),
-}
-_DONES = {"all-gather-done": 1, "collective-permute-done": 1, "async-done": 1, "copy-done": 0}
+# They need no array of their own, nor keep their operand alive. A done does that, until the start's work is over.
+_NAMES_ONLY = opcodes_with(Trait.ALIAS) | {name for name, op in OPS.items() if op.passes_on == ()}
+_SEND_STATE = StartState(operands_at=0, result_at=2)  # its result is a token
 
 
 class Lifetime:
@@ -39,8 +33,7 @@ class Lifetime:
         self.updates: Lifetime | None = None  # the one that it changes in place
 
 
-# The values of an instruction, nested as its shape is.
-Tree = Lifetime | tuple["Tree", ...]
+Tree = tree.Tree[Lifetime]
 _Walk = Generator[tuple[Computation, Sequence[Tree]], Tree, Tree]
 
 
@@ -52,20 +45,13 @@ class Assumptions(NamedTuple):
     is_stored: Callable[[Inst], bool]  # otherwise it is a view, or is computed inside its users
 
 
-def leaves(tree: Tree) -> Iterator[Lifetime]:
-    if isinstance(tree, Lifetime):
-        yield tree
-    else:
-        for part in tree:
-            yield from leaves(part)
-
-
-def part_at(tree: Tree, path: Sequence[int]) -> Lifetime | None:
+def part_at(values: Tree, path: Sequence[int]) -> Lifetime | None:
+    """The array at a path that may not exist, as one from an annotation may not."""
     for index in path:
-        if isinstance(tree, Lifetime) or not 0 <= index < len(tree):
+        if isinstance(values, Lifetime) or not 0 <= index < len(values):
             return None
-        tree = tree[index]
-    return tree if isinstance(tree, Lifetime) else None
+        values = values[index]
+    return values if isinstance(values, Lifetime) else None
 
 
 class Timeline:
@@ -98,8 +84,8 @@ class Timeline:
             except StopIteration as finished:
                 walks.pop()
                 result = finished.value
-        tree: Tree = result
-        return tree
+        final: Tree = result
+        return final
 
     def _walk(self, computation: Computation, arguments: Sequence[Tree]) -> _Walk:
         """Yields each computation that it needs run, with the arguments, and gets its result back."""
@@ -118,20 +104,15 @@ class Timeline:
 
     def _step(self, inst: Inst, operands: list[Tree]) -> Tree:
         opcode, now = inst.op.name, len(self.steps)
-        if opcode == "tuple":
-            return tuple(operands)
-        if opcode == "get-tuple-element" and isinstance(operands[0], tuple):
-            index: int = inst.attrs.index
-            return operands[0][index]
-        if opcode in _PASSES_ON:
-            return operands[0]
+        if opcode in _NAMES_ONLY:
+            return tree.passed_on(inst, operands) if opcode in tree.PASSING_ON else operands[0]
         for operand in operands:
             self._keep(operand, now)
-        if opcode in _DONES and isinstance(operands[0], tuple):
-            return operands[0][_DONES[opcode]]
+        if opcode in tree.PASSING_ON:
+            return tree.passed_on(inst, operands)
         if opcode == "recv-done" and isinstance(operands[0], tuple):
             return operands[0][0], ()
-        if opcode in _STARTS and inst.shape.is_tuple:
+        if (inst.op.state or opcode == "send") and inst.shape.is_tuple:
             return self._started(inst, operands)
         if not self._assumed.is_stored(inst):
             value = self._value(inst, (), inst.shape, 0)
@@ -149,7 +130,7 @@ class Timeline:
         return result
 
     def _started(self, inst: Inst, operands: list[Tree], result: Tree | None = None) -> Tree:
-        operands_at, result_at = _STARTS[inst.op.name]
+        operands_at, result_at = inst.op.state or _SEND_STATE
         parts: list[Tree] = []
         for index, shape in enumerate(inst.shape.elements):
             if index == operands_at:
@@ -220,7 +201,7 @@ class Timeline:
         for branch, operand in zip(inst.attrs.branches, operands[1:], strict=True):
             results.append((yield branch, [operand]))
         chosen = self._make(inst, inst.shape)
-        for value in leaves(chosen):
+        for value in tree.leaves(chosen):
             for result in results:
                 given = part_at(result, value.path)
                 if given and given.start >= first and given.inst.op.name != "constant":
@@ -234,7 +215,7 @@ class Timeline:
         self._value(inst, (), inst.shape, max(map(self._scratch, inst.called)))
         if inst.op.name == "while":
             return self._changing(inst, operands[0], inst.attrs.body.root, ())
-        return self._started(inst, operands) if inst.op.name in _STARTS else self._make(inst, inst.shape)
+        return self._started(inst, operands) if inst.op.state else self._make(inst, inst.shape)
 
     def _make(self, inst: Inst, shape: Shape, path: Path = ()) -> Tree:
         if shape.is_tuple:
@@ -245,12 +226,12 @@ class Timeline:
         self.values.append(Lifetime(inst, path, shape, size, len(self.steps)))
         return self.values[-1]
 
-    def _keep(self, tree: Tree, step: int) -> None:
-        if isinstance(tree, tuple):
-            for part in tree:
+    def _keep(self, values: Tree, step: int) -> None:
+        if isinstance(values, tuple):
+            for part in values:
                 self._keep(part, step)
-        elif tree.end < step:
-            tree.end = step
+        elif values.end < step:
+            values.end = step
 
 
 def _is_state(inst: Inst, path: Path) -> bool:

@@ -13,8 +13,9 @@ from hlotool.ir.graph import Computation, Inst, Module
 from hlotool.ir.op import Trait
 from hlotool.ir.ops import opcodes_with
 from hlotool.ir.shape import Shape
+from hlotool.ir.tree import leaves
 from hlotool.passes.analysis.calls import kernel_computations
-from hlotool.passes.analysis.lifetimes import Assumptions, Lifetime, Timeline, leaves, part_at
+from hlotool.passes.analysis.lifetimes import Assumptions, Lifetime, Timeline, part_at
 from hlotool.passes.analysis.sharing import device_bytes
 
 Kind = Literal["argument", "donated argument", "result", "constant", "temporary"]
@@ -24,7 +25,7 @@ _FUSIBLE = opcodes_with(Trait.ELEMENTWISE | Trait.VIEW) | {"iota", "pad", "conca
 _FUSES_OPERANDS = _FUSIBLE - {"reshape"} | {"reduce", "reduce-window", "dynamic-update-slice", "scatter"}
 _FUSES_TRANSPOSES = _FUSES_OPERANDS | {"dot"}
 _FREELY_COPIED = frozenset(("broadcast", "iota", "convert", "slice", "dynamic-slice"))
-_SHARED_IN_A_GROUP = frozenset({"all-reduce", "all-reduce-start", "all-gather", "all-gather-start"})
+_SHARED_IN_A_GROUP = opcodes_with(Trait.SAME_IN_GROUP)
 _SPARE_STEPS = 50_000  # for computations that are called more than once
 
 

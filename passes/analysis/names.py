@@ -15,6 +15,13 @@ def parameter_names(parameter: Inst) -> list[str]:
     return [parameter.name, *path, re.sub(r"\.\d+$", "", parameter.name)]
 
 
+def argument_name(parameter: Inst) -> str | None:
+    """The name that the program's author knows, if the dump has one. Only JAX records them."""
+    metadata = parameter.common.metadata
+    name = metadata.op_name if metadata else ""
+    return None if name in ("", "XLA_Args") or name.startswith("xla__device_data") else name
+
+
 def known_name(parameter: Inst) -> str:
     return parameter_names(parameter)[1]
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from hlotool.ir.graph import Computation, Inst
 from hlotool.ir.op import Trait
+from hlotool.ir.python_values import python_value
 from hlotool.ir.types import ElementType
 from hlotool.passes.analysis.calls import plain_callee, walk_inlined
 
@@ -179,7 +180,7 @@ class _Case:
     def _value(self, inst: Inst, operands: list[object]) -> object:
         match inst.opcode, operands:
             case "constant", _ if inst.shape.is_scalar and not inst.attrs.literal.is_elided:
-                return bool(inst.attrs.literal.values[0])
+                return bool(python_value(inst.attrs.literal))
             case "select", [bool(chooser), on_true, on_false]:
                 return on_true if chooser else on_false
             case "not", [bool(operand)]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from hlotool.ir.attrs import While
 from hlotool.ir.graph import Computation, Instruction, Module
+from hlotool.ir.python_values import python_value
 from hlotool.ir.types import ElementType
 from hlotool.passes.analysis.calls import RUNS_KERNELS, callers_of, kernel_callees_of, reached
 from hlotool.passes.analysis.dataflow import Dataflow, Part
@@ -132,7 +133,7 @@ def _integer(part: Part) -> int | None:
     literal = part.inst.attrs.literal
     for index in part.path:
         literal = literal.elements[index]
-    return int(literal.values[0]) if literal.shape.is_scalar and literal.shape.element_type.is_integer else None
+    return int(python_value(literal)) if literal.shape.is_scalar and literal.shape.element_type.is_integer else None
 
 
 def _annotated(loop: Loop) -> int | None:

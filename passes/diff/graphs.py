@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from hlotool.ir.equality import without_unused_elements
 from hlotool.ir.graph import Computation, Inst, Module, callees_first
 from hlotool.passes.diff.properties import Properties
 
@@ -43,7 +44,7 @@ class Graph:
 
     def _add_all(self) -> Node:
         nodes: dict[Inst, Node] = {}
-        for inst in self.computation.instructions:
+        for inst in without_unused_elements(self.computation):
             if inst in nodes:  # an output of a fusion
                 continue
             operands = [nodes[each] for each in inst.operands]

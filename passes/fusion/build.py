@@ -17,7 +17,7 @@ from hlotool.passes.fusion.groups import Graph, Group
 _LEAD = "\n  "
 
 
-class Kernel(NamedTuple):
+class FusedKernel(NamedTuple):
     """What became of a group: its instruction in the new module, and the old ones that it holds and reads."""
 
     inst: Inst
@@ -41,10 +41,10 @@ class FusedModuleBuilder:
         self._built[computation] = computation.clone(self._built)
         self._listed.append(self._built[computation])
 
-    def rebuild(self, computation: Computation, graph: Graph) -> dict[Group, Kernel]:
+    def rebuild(self, computation: Computation, graph: Graph) -> dict[Group, FusedKernel]:
         new = self._built[computation] = computation.emptied()
         values: dict[Inst, Inst] = {}
-        kernels: dict[Group, Kernel] = {}
+        kernels: dict[Group, FusedKernel] = {}
         plan = _plan(graph)
         self._placed.update(group.root for group, _, _ in plan if not group.is_new)
         for group, members, operands in plan:
@@ -60,7 +60,7 @@ class FusedModuleBuilder:
                     for index, value in enumerate(group.outputs):
                         cursor, attrs = Cursor(new, self._names.fresh, value), GetTupleElement(index=index)
                         values[value] = cursor.add("get-tuple-element", [inst], attrs, value.shape, "get-tuple-element")
-            kernels[group] = Kernel(inst, members, operands)
+            kernels[group] = FusedKernel(inst, members, operands)
         new.root = values[graph.root]
         self._listed.append(new)
         return kernels
@@ -73,7 +73,8 @@ class FusedModuleBuilder:
         reached = set(callees_first(starts))
         computations = [each for each in self._listed if each in reached]
         module = Module(old.name, computations, self._built[old.entry], old.header, old.stack_frames)
-        module.spelling, module.span, module.bindings = old.spelling, old.span, old.bindings
+        module.spelling, module.span = old.spelling, old.span
+        module.bindings, module.cut_at = old.bindings, old.cut_at
         return module
 
     def _fusion(self, group: Group, body: Computation, operands: list[Inst]) -> Inst:

@@ -3,24 +3,23 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from hlotool.ir.attrs import Collective
 from hlotool.ir.collector import collector_paused
-from hlotool.ir.common import MAIN_THREAD
 from hlotool.ir.errors import InputError
 from hlotool.ir.graph import Computation, Inst, Module, Names
-from hlotool.ir.groups import GroupMode
-from hlotool.passes.analysis.calls import kernel_callees_of, reached
+from hlotool.ir.rewriter import Rewriter
+from hlotool.passes.analysis.calls import is_async_wrapper, kernel_callees_of, reached
 from hlotool.passes.analysis.gpus import gpu_named
 from hlotool.passes.fusion.aliasing import held_in_place, result_aliases
-from hlotool.passes.fusion.build import FusedModuleBuilder, Kernel
+from hlotool.passes.fusion.build import FusedKernel, FusedModuleBuilder
 from hlotool.passes.fusion.classic import Classic
 from hlotool.passes.fusion.groups import Graph, Group
 from hlotool.passes.fusion.priority import Priority
 from hlotool.passes.fusion.profile import Profiler
 from hlotool.passes.fusion.reasons import Reason
-from hlotool.passes.fusion.simplify import is_optimised, simplify
+from hlotool.passes.simplify import rules
+from hlotool.passes.simplify.sweep import sweep
 from hlotool.passes.transform.inline import Inliner
-from hlotool.passes.verify import UNKNOWN_RULES, verified
+from hlotool.passes.verify import verified_for_passes
 
 POLICIES = ("classic", "priority")
 PASSES = ("inline", "simplify", "diamonds", "priority", "multi-output")  # of the priority policy, in their order
@@ -29,7 +28,7 @@ PASSES = ("inline", "simplify", "diamonds", "priority", "multi-output")  # of th
 class FusedComputation(NamedTuple):
     graph: Graph
     policy: Classic | Priority
-    kernels: dict[Group, Kernel]
+    kernels: dict[Group, FusedKernel]
 
 
 class Outcome(NamedTuple):
@@ -49,7 +48,7 @@ def run_policy(module: Module, policy: str, gpu: str, passes: Sequence[str] | No
     if passes is not None:
         _check_passes(passes, policy)
     with collector_paused():
-        module = verified(module, ignore=(*UNKNOWN_RULES, *_undecidable_rules(module)))
+        module = verified_for_passes(module)
         if passes is None and policy == "priority":
             passes = ("inline", "priority", "multi-output") if is_optimised(module) else PASSES
         return _run(module, policy, gpu, passes or ())
@@ -63,18 +62,6 @@ def _check_passes(passes: Sequence[str], policy: str) -> None:
         raise InputError(f"expected a list of passes from {', '.join(PASSES)}, but got {wrong!r}")
     if list(passes) != [name for name in PASSES if name in passes]:
         raise InputError(f"each pass runs at most once, and in this order: {', '.join(PASSES)}")
-
-
-def _undecidable_rules(module: Module) -> tuple[str, ...]:
-    """Fusing needs no device counts, so a module is not refused for those that only `run` would be told."""
-    header = module.header
-    for inst in module.instructions():
-        if isinstance(inst.attrs, Collective):
-            is_open = header.replica_count == 1 or header.num_partitions == 1
-            spans_partitions = GroupMode.of(inst.attrs) is GroupMode.CROSS_REPLICA_AND_PARTITION
-            if is_open and (spans_partitions or not inst.attrs.replica_groups.id_count):
-                return "shard-count", "all-to-all-split"
-    return ()
 
 
 def _run(module: Module, policy: str, gpu: str, passes: Sequence[str]) -> Outcome:
@@ -94,8 +81,7 @@ def _run(module: Module, policy: str, gpu: str, passes: Sequence[str]) -> Outcom
             continue
         body = bodies[computation]
         if "simplify" in passes:
-            body = body.clone() if body is computation else body
-            simplify(body, profiler.effects)
+            body = _simplified(body.clone() if body is computation else body)
         graph = Graph(body, profiler, computation is module.entry, module.header.is_scheduled)
         if graph.is_scheduled:
             graph.pin(held_in_place(graph.computation, aliases.get(computation, ())), Reason.SCHEDULED_ALIASING)
@@ -108,16 +94,25 @@ def _run(module: Module, policy: str, gpu: str, passes: Sequence[str]) -> Outcom
 
 
 def _closed_computations(module: Module) -> set[Computation]:
-    """Fused computations, and those that wrap one instruction to make it async, as all on the main thread must."""
-    return {
-        inst.attrs.calls
+    """Fused computations, and those that wrap one instruction to make it async."""
+    return {inst.attrs.calls for inst in module.instructions() if inst.op.name == "fusion" or is_async_wrapper(inst)}
+
+
+def is_optimised(module: Module) -> bool:
+    """Whether XLA has already simplified a module, and looked for its diamonds."""
+    return module.header.is_scheduled or any(
+        inst.op.name in ("fusion", "bitcast")
+        or (inst.op.name == "custom-call" and inst.attrs.custom_call_target.startswith(("__cublas", "__cudnn")))
         for inst in module.instructions()
-        if inst.op.name == "fusion" or (inst.op.name == "async-start" and _is_wrapper(inst.attrs.calls))
-    }
+    )
 
 
-def _is_wrapper(computation: Computation) -> bool:
-    return computation.thread == MAIN_THREAD or len(computation.instructions) == len(computation.parameters) + 1
+def _simplified(body: Computation) -> Computation:
+    """Edits it by the few rewrites of XLA's earlier passes that decide which kernels there are."""
+    edit = Rewriter(Module(body.name, [body], body), checked=False, in_place=True)
+    is_static = not any(inst.is_dynamic for inst in body.instructions)
+    sweep(edit, [body], [*([rules.views(edit)] if is_static else []), rules.common_subexpressions(edit)])
+    return edit.finish().entry
 
 
 def _flat_kernel_computations(

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable
 
 from hlotool.ir.graph import Inst
 from hlotool.ir.op import Trait
+from hlotool.passes.analysis.gpus import LAUNCH_SECONDS
 from hlotool.passes.fusion.emitters import Emitter
 from hlotool.passes.fusion.groups import Group, why_not_together
 from hlotool.passes.fusion.kernels import Kernels, why_too_many_operands
 from hlotool.passes.fusion.reasons import Reason, Refusal
-from hlotool.passes.fusion.timing import LAUNCH_SECONDS
 
 _SEARCH_STEPS = 512  # edges looked at to show that two kernels can be brought together
 _TRIES = 8  # partners tried for each kernel, so that a wide fan is not quadratic

@@ -7,7 +7,7 @@ from heapq import heappop, heappush
 from itertools import count
 
 from hlotool.ir.graph import Inst
-from hlotool.passes.analysis.gpus import Gpu
+from hlotool.passes.analysis.gpus import LAUNCH_SECONDS, Gpu
 from hlotool.passes.fusion.access import compose
 from hlotool.passes.fusion.diamonds import fuse_diamonds
 from hlotool.passes.fusion.emitters import Emitter
@@ -15,7 +15,7 @@ from hlotool.passes.fusion.groups import Graph, Group, why_not_together
 from hlotool.passes.fusion.kernels import Kernels, why_too_many_operands
 from hlotool.passes.fusion.multi_output import MultiOutput
 from hlotool.passes.fusion.reasons import MOST_OPERANDS, Reason, Refusal, over_limit
-from hlotool.passes.fusion.timing import LAUNCH_SECONDS, TICKS_PER_SECOND
+from hlotool.passes.fusion.timing import TICKS_PER_SECOND
 
 _MANY = 16  # users or operands
 _MOST_COPIED = 512  # into one fusion; or each part of a backward pass recomputes the whole forward pass
@@ -119,8 +119,10 @@ class Priority:
                 operands = consumer.operands if len(consumer.operands) <= MOST_OPERANDS else producer.operands
                 for operand in operands:
                     is_cheap = len(consumer.operands) <= _MANY or operand in producer.operands
-                    is_cheap = is_cheap and len(graph.users[operand]) <= _MANY
-                    (changed if is_cheap else self._stale)[graph.owner[operand]] = None
+                    if is_cheap and len(graph.users[operand]) <= _MANY:
+                        changed[graph.owner[operand]] = None
+                    else:
+                        self._stale[graph.owner[operand]] = None
             for consumer in consumers:
                 if len(graph.users[consumer.root]) > _MANY:
                     changed.pop(consumer, None)

@@ -12,6 +12,7 @@ from hlotool.ir.errors import InputError
 from hlotool.ir.graph import Inst, Module
 from hlotool.ir.wording import suggestion
 from hlotool.passes.analysis.cost import Cost, is_kernel, module_cost
+from hlotool.passes.analysis.origin import source_line
 from hlotool.passes.fusion.decision import FusionDecision
 from hlotool.passes.fusion.drawing import to_dot, to_svg
 from hlotool.passes.fusion.driver import FusedComputation, Outcome
@@ -164,7 +165,7 @@ class FusionReport:
             bytes=0,
             figures={},
             span=first.span,
-            source=self._outcome.before.python_line(first),
+            source=source_line(self._outcome.before, first),
         )
 
     def _refusals(self, fused: FusedComputation) -> Iterator[FusionDecision]:
@@ -193,7 +194,7 @@ class FusionReport:
             bytes=size + round(size * min(access.reads, 1)) if is_traffic else 0,
             figures=figures,
             span=value.span,
-            source=self._outcome.before.python_line(value),
+            source=source_line(self._outcome.before, value),
             ends=f"{value.op.name} {value.shape} -> {reader.op.name}",
         )
 

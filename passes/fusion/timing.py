@@ -11,7 +11,6 @@ from hlotool.passes.fusion.estimates import Estimate
 from hlotool.passes.fusion.reasons import MOST_OPERANDS
 from hlotool.passes.fusion.tiling import Tiling, tilings
 
-LAUNCH_SECONDS = 1e-6
 TICKS_PER_SECOND = 4e9  # XLA rounds each time to these, which makes the gains of small kernels equal
 _OVERLAP = 0.95
 _L2_SPEEDUP = 2.5

@@ -10,12 +10,11 @@ from hlotool.ir.effects import Transitive
 from hlotool.ir.graph import Computation, Inst, Module
 from hlotool.ir.groups import GroupMode
 from hlotool.ir.op import Trait
-from hlotool.ir.ops import has_own_side_effect
+from hlotool.ir.ops import has_own_side_effect, is_stop
 from hlotool.ir.rewriter import Rewriter
 from hlotool.ir.shape import tuple_shape
 from hlotool.passes.analysis.reducers import Monoid, classify
 from hlotool.passes.analysis.trips import TripCounts
-from hlotool.passes.spmd.meetings import is_stop
 
 _MOST_BYTES = 4 << 20  # past this, a meeting costs little beside its fold, and holding all operands costs memory
 

@@ -55,7 +55,7 @@ def shard_count(inst: Inst) -> int | None:
     """The size of group that the shapes call for, if they tell."""
     if not inst.operands:
         return None
-    opcode = inst.opcode.removesuffix("-start")
+    opcode = inst.op.plain
     dimensions: Sequence[int] = getattr(inst.attrs, "dimensions", ())
     if opcode == "all-to-all" and not dimensions:
         return len(inst.operands)

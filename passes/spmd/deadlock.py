@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from hlotool.ir.errors import Diagnostic, HloError, Note, Span
 from hlotool.ir.graph import Inst, Module
+from hlotool.passes.analysis.origin import source_line
 from hlotool.passes.spmd.grid import Grid
 
 LISTED = 12
@@ -25,7 +26,7 @@ def label(inst: Inst, module: Module, with_file: bool = False, graph: int | None
     places = [] if graph is None else [f"graph {graph}"]
     if span := inst.span:
         places.append(f"{span.file}:{span.line}" if with_file else f"line {span.line}")
-    if origin := module.python_line(inst):
+    if origin := source_line(module, inst):
         places.append("from {}:{}".format(*origin))
     return f"{inst.opcode} %{inst.name}" + (f" ({', '.join(places)})" if places else "")
 

@@ -6,10 +6,8 @@ from typing import NamedTuple
 from hlotool.ir.errors import HloError
 from hlotool.ir.graph import Inst, Module
 from hlotool.ir.groups import GroupMode, Groups, ReplicaGroups
-from hlotool.ir.op import Trait
 from hlotool.passes.spmd.counts import shard_count
 from hlotool.passes.spmd.grid import Grid
-from hlotool.passes.spmd.transfers import TRANSFERS
 
 
 class GroupKey(NamedTuple):
@@ -59,9 +57,11 @@ def _seating_of_pairs(mode: GroupMode, pairs: Groups, grid: Grid) -> Seating:
     return seating
 
 
-def is_stop(inst: Inst) -> bool:
-    """Whether a device that comes to an instruction may need the others."""
-    return Trait.COLLECTIVE in inst.op.traits or inst.opcode in TRANSFERS
+def seating_of(collective: Inst, grid: Grid) -> Seating:
+    mode = GroupMode.of(collective.attrs)
+    if collective.op.plain == "collective-permute":
+        return _seating_of_pairs(mode, collective.attrs.source_target_pairs, grid)
+    return _seating_of_groups(mode, collective.attrs.replica_groups, grid)
 
 
 class Site:
@@ -69,13 +69,9 @@ class Site:
 
     def __init__(self, inst: Inst, module: Module, grid: Grid) -> None:
         self.inst, self.module, self.grid = inst, module, grid
-        self.opcode = inst.opcode.removesuffix("-start")
+        self.opcode = inst.op.plain
         self.is_permute = self.opcode == "collective-permute"
-        mode = GroupMode.of(inst.attrs)
-        if self.is_permute:
-            self.seating = _seating_of_pairs(mode, inst.attrs.source_target_pairs, grid)
-        else:
-            self.seating = _seating_of_groups(mode, inst.attrs.replica_groups, grid)
+        self.seating = seating_of(inst, grid)
         self.groups, self.positions, self.sources = self.seating.groups, self.seating.positions, self.seating.sources
         if not self.is_permute:
             self._check_group_size()

@@ -8,6 +8,7 @@ from hlotool.ir.equality import Numbering
 from hlotool.ir.errors import Diagnostic, HloError, Note
 from hlotool.ir.graph import Computation, Inst, Module
 from hlotool.ir.op import Trait
+from hlotool.ir.ops import DONES
 from hlotool.ir.shape import braced, joined
 from hlotool.passes.analysis.reducers import Monoid, classify
 from hlotool.passes.spmd.deadlock import LISTED
@@ -161,7 +162,7 @@ class _Order:
         for inst in module.instructions():
             own = inst.attrs.number if inst.opcode == "parameter" else getattr(inst.attrs, "index", None)
             self._origins[inst] = hash((inst.opcode, own, inst.shape.dims, *map(self._origins.get, inst.operands)))
-            if Trait.COLLECTIVE in inst.op.traits and not inst.opcode.endswith("-done"):
+            if Trait.COLLECTIVE in inst.op.traits and inst.opcode not in DONES:
                 self._positions[inst] = len(self._positions)
                 for kind, tag in enumerate(self.tags(inst)):
                     self._tagged.setdefault((kind, tag, _likeness(inst)), []).append(inst)
@@ -182,7 +183,7 @@ class _Order:
 
 def _likeness(inst: Inst) -> Hashable:
     shapes = tuple((each.shape.element_type, each.shape.dims) for each in inst.operands)
-    return inst.opcode.removesuffix("-start"), inst.attrs.channel_id, shapes
+    return inst.op.plain, inst.attrs.channel_id, shapes
 
 
 def _stem(inst: Inst) -> str:

@@ -14,7 +14,7 @@ from hlotool.ir.groups import ListGroups
 from hlotool.ir.rewriter import Rewriter
 from hlotool.ir.shape import Shape
 from hlotool.ir.types import ElementType
-from hlotool.passes.spmd.manual import SPLITS, is_marker
+from hlotool.passes.analysis.manual import SPLITS, is_marker
 from hlotool.passes.spmd.tilings import REDUCTION_OPCODES, Tiling, tilings
 
 

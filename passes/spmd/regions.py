@@ -16,7 +16,7 @@ from hlotool.ir.op import Op, Trait
 from hlotool.ir.rewriter import Rewriter
 from hlotool.ir.shape import tuple_shape
 from hlotool.passes.analysis.calls import reached
-from hlotool.passes.spmd.manual import JOINS, SPLITS, is_marker
+from hlotool.passes.analysis.manual import JOINS, SPLITS, is_marker
 from hlotool.passes.spmd.tilings import Tiling, tilings
 from hlotool.passes.transform.outline import outline
 

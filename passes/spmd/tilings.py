@@ -12,7 +12,7 @@ from hlotool.ir.graph import Inst, Instruction, Module
 from hlotool.ir.groups import Groups, IotaList, Mesh, MeshAxis, transposed_ids
 from hlotool.ir.shape import Shape
 from hlotool.ir.values import Sharding
-from hlotool.passes.spmd.manual import SPLITS, is_marker
+from hlotool.passes.analysis.manual import SPLITS, is_marker
 
 T = TypeVar("T")
 

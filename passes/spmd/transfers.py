@@ -41,7 +41,7 @@ def linked_channels(modules: Sequence[Module]) -> set[int]:
         {inst.attrs.channel_id for module in modules for inst in module.instructions() if inst.opcode == opcode}
         for opcode in ("send", "recv")
     )
-    return sends & recvs
+    return {channel for channel in sends & recvs if channel is not None}
 
 
 def with_early_starts(module: Module) -> Module:

@@ -5,14 +5,13 @@ from typing import Any, Literal, NamedTuple
 
 from hlotool.ir.graph import Inst, Module
 from hlotool.ir.groups import GroupMode
-from hlotool.passes.analysis.gpus import gpu_named
+from hlotool.passes.analysis.gpus import LAUNCH_SECONDS, gpu_named
 from hlotool.passes.spmd.grid import Grid
 from hlotool.passes.stats.work import Launch, Traffic
 
 Bound = Literal["compute", "memory", "collectives"]
 BOUNDS: tuple[Bound, ...] = ("compute", "memory", "collectives")
 
-_LAUNCH_SECONDS = 1e-6
 _MOST_FLOAT = 10**150  # nested loops can multiply counts past what a float holds
 
 
@@ -48,16 +47,16 @@ class Roofline:
             "link_bytes_per_second": gpu.link_bytes_per_second,
             "network_bytes_per_second": gpu.network_bytes_per_second,
             "node_size": gpu.node_size,
-            "launch_seconds": _LAUNCH_SECONDS,
+            "launch_seconds": LAUNCH_SECONDS,
             "assumes_fusion": self._assumes_fusion,
         }
 
     def _timed(self, kernel: Launch) -> Timed:
         inst, runs, (flops, matrix_flops, element_bytes), moved, traffic = kernel
         if traffic:
-            seconds = _LAUNCH_SECONDS + self._transfer_seconds(traffic)
+            seconds = LAUNCH_SECONDS + self._transfer_seconds(traffic)
             return Timed(kernel, min(runs, _MOST_FLOAT) * seconds, "collectives")
-        launch = _LAUNCH_SECONDS if moved else 0.0
+        launch = LAUNCH_SECONDS if moved else 0.0
         if inst in self._unstored:
             launch = 0.0
             moved = 0 if inst.op.name == "reshape" else moved - inst.shape.byte_size
@@ -80,13 +79,15 @@ class Roofline:
         is_permute = hasattr(attrs, "source_target_pairs")
         key = (GroupMode.of(attrs), attrs.source_target_pairs if is_permute else attrs.replica_groups)
         if key not in self._links:
-            self._links[key] = self._slowest_link(key[0], key[1] if is_permute else key[1].groups, is_permute)
+            self._links[key] = self._slowest_link(
+                key[0], attrs.source_target_pairs if is_permute else attrs.replica_groups.groups, is_permute
+            )
         members, rate = self._links[key]
         if is_permute:
             return size / rate
         if "all-to-all" in traffic.inst.opcode and rate < self._gpu.link_bytes_per_second:
             rate = self._gpu.network_bytes_per_second  # each pair has data of its own, so links cannot be pooled
-        passes = 2 if traffic.inst.opcode.startswith("all-reduce") else 1
+        passes = 2 if traffic.inst.op.plain == "all-reduce" else 1
         return passes * size * (members - 1) / members / rate
 
     def _slowest_link(self, mode: GroupMode, groups: Any, is_permute: bool) -> tuple[int, float]:

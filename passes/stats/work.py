@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 from hlotool.ir.graph import Computation, Inst, Module, callees_first
 from hlotool.ir.op import Trait
-from hlotool.ir.ops import opcodes_with
+from hlotool.ir.ops import DONES, opcodes_with
 from hlotool.passes.analysis.cost import CostModel, bytes_moved, is_kernel
 from hlotool.passes.analysis.trips import run_counts
 from hlotool.passes.transform.library import expansion_of
 
 _COLLECTIVES = opcodes_with(Trait.COLLECTIVE)
-_PRODUCTS = frozenset(("dot", "ragged-dot", "scaled-dot", "convolution"))
+_PRODUCTS = opcodes_with(Trait.PRODUCT)
 
 
 class Traffic(NamedTuple):
@@ -49,7 +49,7 @@ def collective_traffic(module: Module) -> list[Traffic]:
 
 
 def _traffic(inst: Inst) -> Traffic | None:
-    if inst.op.name not in _COLLECTIVES or inst.opcode.endswith("-done"):
+    if inst.op.name not in _COLLECTIVES or inst.opcode in DONES:
         return None
     result = inst.shape
     if inst.opcode in ("all-gather-start", "collective-permute-start"):  # they hand their operands on as well

@@ -6,6 +6,7 @@ from hlotool.ir.common import Header
 from hlotool.ir.errors import InputError
 from hlotool.ir.graph import Computation, Inst, Module, Names, callees_first
 from hlotool.ir.op import Trait
+from hlotool.ir.ops import DONES
 from hlotool.ir.wording import suggestion
 from hlotool.passes.transform.outline import outline
 
@@ -65,7 +66,7 @@ def cut_out(module: Module, target: Inst, height: int | None) -> Extract:
 
 def _is_pending(inst: Inst) -> bool:
     """A start or an update, which is nothing without its done, and so can be neither a parameter nor a result."""
-    return Trait.ASYNC in inst.op.traits and not inst.opcode.endswith("-done")
+    return Trait.ASYNC in inst.op.traits and inst.opcode not in DONES
 
 
 def _end_of_chain(inst: Inst) -> Inst:

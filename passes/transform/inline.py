@@ -1,14 +1,14 @@
 """Inlining the calls that XLA would, so that a pass sees across them."""
 
 from collections import Counter
+from collections.abc import Container, Sequence
 
-from hlotool.ir import attrs as a
 from hlotool.ir.effects import Effects
-from hlotool.ir.graph import Computation, Inst, Instruction, Module, Names
+from hlotool.ir.graph import Computation, Inst, Module, Names
 from hlotool.ir.op import Trait
 from hlotool.ir.shape import same_layouts
 from hlotool.passes.analysis.calls import callers_of, walk_inlined
-from hlotool.passes.spmd.manual import is_marker, is_region_body
+from hlotool.passes.analysis.manual import is_marker, is_region_body
 
 # A call graph that doubles at each level would never finish; past this, calls stay calls.
 _GROWTH = 16
@@ -18,9 +18,12 @@ _BRANCHING = ("while", "conditional")
 
 
 class Inliner:
-    """Makes flat copies of computations. Their instructions still call the module's own computations."""
+    """Makes flat copies of computations. Their instructions still call the module's own computations.
 
-    def __init__(self, module: Module, effects: Effects, names: Names) -> None:
+    `opcodes` says whether calls are opened, fusions, or both.
+    """
+
+    def __init__(self, module: Module, effects: Effects, names: Names, opcodes: Container[str] = ("call",)) -> None:
         self._effects = effects
         self._names = names
         self.written_names: dict[Inst, str] = {}  # of the copies that had to be renamed
@@ -33,16 +36,16 @@ class Inliner:
         self._has_control_flow: set[Computation] = set()  # once flat
         for computation in module.computations:
             instructions = computation.instructions
-            calls = [inst for inst in instructions if inst.op.name == "call" and self._may_inline(inst)]
+            calls = [inst for inst in instructions if inst.op.name in opcodes and self._may_inline(inst)]
             self._inlinable.update(calls)
-            callees = Counter(call.attrs.to_apply for call in calls)
+            callees = Counter(call.called[0] for call in calls)
             if any(inst.op.name in _BRANCHING for inst in instructions) or callees.keys() & self._has_control_flow:
                 self._has_control_flow.add(computation)
             self._sizes[computation] = len(instructions) + sum(self._sizes[each] * n for each, n in callees.items())
 
     def flatten(self, computation: Computation) -> Computation:
         """Without calls, elements taken from tuples just made, and what is then unused. May return its argument."""
-        if not any(inst in self._inlinable or _forwarded(inst, inst.operands) for inst in computation.instructions):
+        if not any(inst in self._inlinable or forwarded(inst, inst.operands) for inst in computation.instructions):
             return computation
         flat = computation.emptied()
         own_names = {inst.name for inst in computation.instructions}
@@ -50,10 +53,10 @@ class Inliner:
 
         def callee_of(inst: Inst) -> Computation | None:
             is_inlined = inst in self._inlinable and (inst.parent is not computation or self._afford(inst))
-            return inst.attrs.to_apply if is_inlined else None
+            return inst.called[0] if is_inlined else None
 
         def copy(inst: Inst, operands: list[Inst]) -> Inst:
-            if element := _forwarded(inst, operands):
+            if element := forwarded(inst, operands):
                 return element
             new = copies[inst] = flat.add(inst.copy(operands))
             if inst.control_predecessors:
@@ -69,15 +72,15 @@ class Inliner:
         flat.remove_dead(self._effects.must_stay)
         return flat
 
-    def _afford(self, call: Instruction[a.Call]) -> bool:
-        size = self._sizes[call.attrs.to_apply]
+    def _afford(self, call: Inst) -> bool:
+        size = self._sizes[call.called[0]]
         if size > self._budget:
             return False
         self._budget -= size
         return True
 
-    def _may_inline(self, call: Instruction[a.Call]) -> bool:
-        callee, common = call.attrs.to_apply, call.common
+    def _may_inline(self, call: Inst) -> bool:
+        (callee,), common = call.called, call.common
         if callee not in self._is_portable:
             # A second copy of a send or an async op would share its channel or its computation.
             self._is_portable[callee] = not is_region_body(callee) and not any(
@@ -86,13 +89,15 @@ class Inliner:
             )
         # Two copies of a loop would share its body, and XLA's alias analysis aborts on that.
         shares_control_flow = callee in self._has_control_flow and len(self._callers[callee]) > 1
+        attributes = [key for key, _ in common.frontend_attributes if not key.startswith("composite.")]
+        has_hints = attributes or common.backend_config or call.attrs.output_to_operand_aliasing
         return (
             self._is_portable[callee]
             and not shares_control_flow
             and callee.thread == call.parent.thread
-            and not (_is_annotated(call) or common.backend_config or call.attrs.output_to_operand_aliasing)
-            and all(key.startswith("composite.") for key, _ in common.frontend_attributes)
-            and not any(map(_borders_manual_region, (*call.operands, *call.users)))
+            and not _is_annotated(call)
+            and (call.opcode == "fusion" or not has_hints)  # those of a fusion are only about its kernel
+            and not any(map(borders_manual_region, (*call.operands, *call.users)))
             and same_layouts(
                 [callee.root.shape, *(each.shape for each in callee.parameters)],
                 [call.shape, *(each.shape for each in call.operands)],
@@ -104,13 +109,13 @@ def _is_annotated(inst: Inst) -> bool:
     return bool(inst.common.sharding or inst.control_predecessors or inst.control_successors)
 
 
-def _borders_manual_region(inst: Inst) -> bool:
+def borders_manual_region(inst: Inst) -> bool:
     if inst.op.name == "get-tuple-element":
         inst = inst.operands[0]
     return is_marker(inst)
 
 
-def _forwarded(inst: Inst, operands: list[Inst] | tuple[Inst, ...]) -> Inst | None:
+def forwarded(inst: Inst, operands: Sequence[Inst]) -> Inst | None:
     """The element itself, for a get-tuple-element of a tuple instruction."""
     if inst.op.name != "get-tuple-element" or operands[0].op.name != "tuple":
         return None

@@ -41,9 +41,7 @@ class Editor(Rewriter):
 
     def become(self, inst: Inst, opcode: str, operands: Iterable[Inst] | None = None, attrs: Any = a.NO_ATTRS) -> None:
         """Turn an instruction into another op, keeping its name, shape, users and control edges."""
-        inst.op, inst.attrs = OPS[opcode], attrs
-        if operands is not None:
-            inst.parent.set_operands(inst, operands)
+        self.change(inst, opcode=OPS[opcode], operands=operands, attrs=attrs)
 
     def copy_of(self, computation: Computation) -> Computation:
         copy = computation.clone()

@@ -68,7 +68,7 @@ def _broadcast_operands(editor: Editor, inst: Inst) -> None:
             operands[index] = editor.at(inst).add(
                 "broadcast", [squeezed], attrs, inst.shape.with_type(shape.element_type)
             )
-    inst.parent.set_operands(inst, operands)
+    editor.change(inst, operands=operands)
 
 
 @_rewrites("broadcast-dim-one")
@@ -84,7 +84,7 @@ def _trace(editor: Editor, inst: Inst) -> None:
     if inst.users or inst is inst.parent.root:
         editor.become(inst, "tuple", [])
     else:
-        inst.parent.remove(inst)
+        editor.erase(inst)
 
 
 @_rewrites("cross-replica-sum")
@@ -99,7 +99,7 @@ def _cross_replica_sum(editor: Editor, inst: Instruction[a.AllReduce]) -> None:
 @_rewrites("all-reduce-start")
 def _all_reduce_start(editor: Editor, inst: Inst) -> None:
     if editor.everything and unverifiable_form(inst):
-        inst.shape = inst.shape.elements[1]
+        editor.change(inst, shape=inst.shape.elements[1])
 
 
 @_rewrites("async-start")
@@ -112,7 +112,7 @@ def _own_wrapped_computation(editor: Editor, inst: Instruction[a.AsyncStart]) ->
         for each in chain:
             chain += (user for user in each.users if user.opcode in ("async-update", "async-done"))
             if each.attrs.calls is shared:
-                each.attrs = each.attrs.replace(calls=own)
+                editor.change(each, attrs=each.attrs.replace(calls=own))
     editor.wrapped.add(shared)
 
 
@@ -120,7 +120,9 @@ def _own_wrapped_computation(editor: Editor, inst: Instruction[a.AsyncStart]) ->
 def _matrix_product(editor: Editor, inst: Inst) -> None:
     """Before dimension numbers, a dot of vectors or matrices was their usual product."""
     if editor.everything and unverifiable_form(inst):
-        inst.attrs = a.Dot(lhs_contracting_dims=(inst.operands[0].shape.rank - 1,), rhs_contracting_dims=(0,))
+        editor.change(
+            inst, attrs=a.Dot(lhs_contracting_dims=(inst.operands[0].shape.rank - 1,), rhs_contracting_dims=(0,))
+        )
 
 
 @_rewrites("sort")
@@ -130,7 +132,7 @@ def _sort(editor: Editor, inst: Instruction[a.Sort]) -> None:
     pairs = [Shape(each.shape.element_type) for each in inst.operands for _ in range(2)]
     less = editor.scalar_computation(inst, "keys_ascending", pairs, "compare", _PRED, a.Compare(direction="LT"))
     only_axis = (0,) if inst.operands[0].shape.rank == 1 else ()
-    inst.attrs = inst.attrs.replace(dimensions=inst.attrs.dimensions or only_axis, to_apply=less)
+    editor.change(inst, attrs=inst.attrs.replace(dimensions=inst.attrs.dimensions or only_axis, to_apply=less))
 
 
 @_rewrites("topk")
@@ -144,7 +146,7 @@ def _topk(editor: Editor, inst: Instruction[a.TopK]) -> None:
         and root.attrs.direction in ("GT", "LT")
         and [*root.operands] == comparator.parameters[:2]
     ):
-        inst.attrs = inst.attrs.replace(to_apply=None, largest=root.attrs.direction == "GT")
+        editor.change(inst, attrs=inst.attrs.replace(to_apply=None, largest=root.attrs.direction == "GT"))
         return
     if not operand.shape.dims or len(inst.shape.elements) != 2:
         return
@@ -197,28 +199,28 @@ def _lacks_token(inst: Inst) -> bool:
 
 
 def _take_token(editor: Editor, inst: Inst) -> None:
-    inst.parent.set_operands(inst, [*inst.operands, editor.at(inst).add("after-all", [], shape=TOKEN)])
+    editor.change(inst, operands=[*inst.operands, editor.at(inst).add("after-all", [], shape=TOKEN)])
 
 
-def _set_shape(inst: Inst, shape: Shape) -> None:
+def _set_shape(editor: Editor, inst: Inst, shape: Shape) -> None:
     """A new token goes where the last element goes."""
     sharding = inst.common.sharding
     if sharding and sharding.elements:
         grown = sharding.replace(elements=(*sharding.elements, sharding.elements[-1]))
-        inst.common = inst.common.replace(sharding=grown if shape.is_tuple else sharding.elements[-1])
-    inst.shape = shape
+        editor.change(inst, common=inst.common.replace(sharding=grown if shape.is_tuple else sharding.elements[-1]))
+    editor.change(inst, shape=shape)
     respell(inst)
 
 
 def _give_data_and_token(editor: Editor, inst: Inst) -> None:
-    _set_shape(inst, tuple_shape([inst.shape, TOKEN]))
-    inst.parent.replace_uses(inst, editor.at(inst).element(inst, 0))
+    _set_shape(editor, inst, tuple_shape([inst.shape, TOKEN]))
+    editor.redirect(inst, editor.at(inst).element(inst, 0))
 
 
 def _give_token(editor: Editor, inst: Inst) -> None:
-    _set_shape(inst, TOKEN)
+    _set_shape(editor, inst, TOKEN)
     if inst.users or inst is inst.parent.root:
-        inst.parent.replace_uses(inst, editor.at(inst).add("tuple", [], shape=_NOTHING))
+        editor.redirect(inst, editor.at(inst).add("tuple", [], shape=_NOTHING))
 
 
 def _ends_with_token(shape: Shape) -> bool:
@@ -249,7 +251,7 @@ def _transfer(editor: Editor, inst: Inst) -> None:
         _take_token(editor, inst)
     if len(inst.shape.elements) != 2:
         return
-    _set_shape(inst, tuple_shape([*inst.shape.elements, TOKEN]))
+    _set_shape(editor, inst, tuple_shape([*inst.shape.elements, TOKEN]))
     for done in list(inst.users):
         if done.opcode == "recv-done" and not _ends_with_token(done.shape):
             _give_data_and_token(editor, done)
@@ -265,9 +267,9 @@ def _order_as_type(editor: Editor, inst: Instruction[a.Compare]) -> None:
         return
     is_float = all(each.shape.element_type.is_float for each in operands)
     if order == "WEAK" and is_float:
-        inst.parent.set_operands(inst, [_canonical_float(editor, inst, each) for each in operands])
+        editor.change(inst, operands=[_canonical_float(editor, inst, each) for each in operands])
     is_total = is_float and order != "PARTIAL"
-    inst.attrs = inst.attrs.replace(order=None, type="TOTALORDER" if is_total else inst.attrs.type)
+    editor.change(inst, attrs=inst.attrs.replace(order=None, type="TOTALORDER" if is_total else inst.attrs.type))
 
 
 def _canonical_float(editor: Editor, inst: Inst, operand: Inst) -> Inst:

@@ -44,7 +44,7 @@ def respell_computation(computation: Computation) -> None:
 
 def respell_instruction(editor: Editor, inst: Inst) -> None:
     if inst.name in TYPES_BY_TEXT or (inst.name in KEYWORDS and inst.spelling and not inst.spelling.sigil):
-        inst.name = editor.names.fresh(inst.name + "_")
+        editor.change(inst, name=inst.name + "_")
     if inst.opcode in _RENAMED:
         editor.become(inst, _RENAMED[inst.opcode], attrs=inst.attrs)
     elif inst.opcode in _DIRECTIONS:
@@ -52,7 +52,7 @@ def respell_instruction(editor: Editor, inst: Inst) -> None:
     elif inst.opcode == "host-compute":
         editor.refuse(inst, "host-compute", "opcode")
     elif inst.opcode == "fusion" and inst.attrs.kind == "kTransposeDot":
-        inst.attrs = inst.attrs.replace(kind="kCustom")
+        editor.change(inst, attrs=inst.attrs.replace(kind="kCustom"))
     if uses_packed_nibbles(inst):
         editor.refuse(inst, "packed-nibble precision", "operand_precision")
     _convert_attributes(editor, inst)
@@ -79,24 +79,24 @@ def _convert_attributes(editor: Editor, inst: Inst) -> None:
                 continue
             case _ if value != "":
                 editor.dropped(inst, field.key, field.name)
-        inst.attrs = inst.attrs.replace(**changes)
+        editor.change(inst, attrs=inst.attrs.replace(**changes))
     for field in retired_fields(inst.common):
         editor.dropped(inst, field.key, field.name)
-        inst.common = inst.common.replace(**{field.name: None})
+        editor.change(inst, common=inst.common.replace(**{field.name: None}))
     if inst.common.metadata and inst.common.metadata.preserve_layout:
         editor.dropped(inst, "preserve_layout", "metadata")
-        inst.common = inst.common.replace(metadata=inst.common.metadata.replace(preserve_layout=False))
-    if editor.everything and getattr(inst.attrs, "mode", None):
-        inst.attrs = inst.attrs.replace(mode=None)
+        editor.change(inst, common=inst.common.replace(metadata=inst.common.metadata.replace(preserve_layout=False)))
+    if editor.everything and isinstance(inst.attrs, a.AllReduce | a.ReduceScatter) and inst.attrs.mode:
+        editor.change(inst, attrs=inst.attrs.replace(mode=None))
 
 
 def _drop_sparsity(editor: Editor, inst: Inst) -> None:
     dense = _dense(inst.shape, editor)
     if dense is not inst.shape:
         editor.dropped(inst, "the sparse layout", "shape")
-        inst.shape = dense
+        editor.change(inst, shape=dense)
         if inst.opcode == "constant":
-            inst.attrs = a.Constant(literal=_reshaped(inst.attrs.literal, dense))
+            editor.change(inst, attrs=a.Constant(literal=_reshaped(inst.attrs.literal, dense)))
 
 
 def _reshaped(literal: Literal, shape: Shape) -> Literal:

@@ -3,9 +3,12 @@
 from collections.abc import Collection, Iterable
 
 from hlotool.formats.placeholder import require_body
+from hlotool.ir.attrs import Collective
 from hlotool.ir.errors import Diagnostic, HloError, InputError, Note, UnsupportedError
 from hlotool.ir.graph import Computation, Inst, Module, misordered
+from hlotool.ir.groups import GroupMode
 from hlotool.passes.analysis.calls import callees_of, check_call_depth
+from hlotool.passes.analysis.origin import source_line
 from hlotool.passes.unknown import UNKNOWN_RULES, unknown_names, unknown_warnings
 from hlotool.passes.upgrade import readable_today
 from hlotool.passes.upgrade.detect import RETIRED_FORM
@@ -13,7 +16,7 @@ from hlotool.passes.verify import buffers, collectives, divergence, pairs, shard
 from hlotool.passes.verify.rules import RULES, Context, Rule
 from hlotool.passes.verify.shapes import check_shapes
 
-__all__ = ["UNKNOWN_RULES", "unknown_warnings", "verified", "verify"]
+__all__ = ["UNKNOWN_RULES", "unknown_warnings", "verified", "verified_for_passes", "verify"]
 
 
 def verify(
@@ -50,6 +53,23 @@ def verified(
         raise (UnsupportedError if is_unsupported else HloError)(errors)
     check_call_depth(run.context.module)
     return run.context.module
+
+
+def verified_for_passes(module: Module) -> Module:
+    """As `verified`, for a pass that keeps what hlotool does not know, and needs no counts of devices."""
+    return verified(module, ignore=(*UNKNOWN_RULES, *_undecidable_rules(module)))
+
+
+def _undecidable_rules(module: Module) -> tuple[str, ...]:
+    """Those that rest on a count of devices which only `run` would be told."""
+    header = module.header
+    for inst in module.instructions():
+        if isinstance(inst.attrs, Collective):
+            is_open = header.replica_count == 1 or header.num_partitions == 1
+            spans_partitions = GroupMode.of(inst.attrs) is GroupMode.CROSS_REPLICA_AND_PARTITION
+            if is_open and (spans_partitions or not inst.attrs.replica_groups.id_count):
+                return "shard-count", "all-to-all-split"
+    return ()
 
 
 def _misplaced(module: Module) -> list[Diagnostic]:
@@ -124,7 +144,7 @@ class _Run:
             if inst and each.span is None:
                 each = each.replace(notes=(*each.notes, Note(f"in %{inst.parent.name}: {inst!r}")))
             meant = inst or (each.span and context.instruction_at(each.span))
-            if meant and (place := context.module.python_line(meant)):
+            if meant and (place := source_line(context.module, meant)):
                 each = each.replace(notes=(*each.notes, Note(f"%{meant.name} comes from {place[0]}:{place[1]}")))
             if inst and each.severity == "error":
                 context.faulty.add(inst)

@@ -98,7 +98,7 @@ def done_on_other_channel(inst: Inst, context: Context) -> Iterator[Diagnostic]:
 @rule("host-channel")
 def host_channel_reused(context: Context) -> Iterator[Diagnostic]:
     """Host transfers on one channel are alike: in direction, shape, frontend attributes and backend config."""
-    firsts: dict[int, Inst] = {}
+    firsts: dict[int | None, Inst] = {}
     for inst in context.having(("send", "recv")):
         if inst.attrs.is_host_transfer and (inst.attrs.channel_id or 0) > 0 and inst not in context.faulty:
             first = firsts.setdefault(inst.attrs.channel_id, inst)

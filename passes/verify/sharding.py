@@ -10,7 +10,7 @@ from hlotool.ir.graph import Inst, Instruction
 from hlotool.ir.groups import IotaList
 from hlotool.ir.shape import Shape, compatible
 from hlotool.ir.values import Sharding
-from hlotool.passes.spmd.manual import SPLITS, is_marker
+from hlotool.passes.analysis.manual import SPLITS, is_marker
 from hlotool.passes.verify.rules import Context, rule
 
 

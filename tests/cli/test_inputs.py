@@ -48,7 +48,7 @@ def values(done):
         {"p__w__.1": ONE, "x.1": TEN},
         {"data/p['w']": ONE, "data/x": TEN},
         {"arr_1": ONE, "arr_0": TEN},
-        {"w2": ONE, "w1": TEN},
+        {"arg1": ONE, "arg0": TEN},
     ],
     ids=lambda arrays: " ".join(arrays),
 )
@@ -115,6 +115,7 @@ def test_outputs_are_shown_and_expected_under_their_names(cli, tmp_path):
 def test_arrays_whose_names_say_nothing_go_in_order_only_if_no_other_order_fits(run):
     done = run(DIFFERENCE, {"weight": ONE, "data": TEN})
     assert done.exit_code == 2 and "`weight` and `data` would fit `x` and `p['w']` in either order" in done.stderr
+    assert run(DIFFERENCE, {"layer2": ONE, "layer1": TEN}).exit_code == 2
     scaled = "ENTRY e { a = f32[2] parameter(0)  b = s32[2] parameter(1)  c = f32[2] convert(b)  ROOT d = add(a, c) }"
     assert values(run(scaled, {"weight": TEN, "data": np.int32([1, 2])})) == [[11, 22]]
     assert run(scaled, {"weight": TEN, "data": np.int64([1, 2])}).exit_code == 2  # either would be converted

@@ -192,3 +192,65 @@ def test_an_alias_on_a_tpu_is_judged_by_its_padded_size():
         return [each.rule for each in hlotool.verify(module(lines, header=", input_output_alias={ {}: (0, {}) }"))]
 
     assert errors(128) == [] and errors(8) != []
+
+
+def replicated_result(body):
+    """Runs a region of two devices, each of which gets one row of `x` as %row, and must give the same two numbers."""
+    manual = "sharding={manual}"
+    return module(
+        f"""x = f32[2,2] parameter(0)
+        cut = f32[2,2] custom-call(x), custom_call_target="Sharding", sharding={{devices=[2,1]<=[2]}}
+        row = f32[1,2] custom-call(cut), custom_call_target="SPMDFullToShardShape", {manual}
+        {body}
+        held = f32[1,2] custom-call(own), custom_call_target="Sharding", {manual}
+        ROOT y = f32[1,2] custom-call(held), custom_call_target="SPMDShardToFullShape", sharding={{replicated}}""",
+        header=", num_partitions=2",
+    )
+
+
+def test_copies_may_differ_by_rounding_and_no_mask_hides_more():
+    plain = hlotool.compile(replicated_result("own = f32[1,2] copy(row)"), backend="numpy")
+    assert failure(plain, [[0, -1e9], [1, -1e9]])[1] == "replicas-differ"
+    assert failure(plain, [[1, 2], [1.01, 2]])[1] == "replicas-differ"
+    assert plain([[1, 2], [1.000001, 2]]).tolist() == [[1, 2]]
+    narrow = replicated_result("short = bf16[1,2] convert(row)\nown = f32[1,2] convert(short)")
+    assert hlotool.compile(narrow, backend="numpy")([[1, 2], [1.01, 2]]).tolist() == [[1, 2]]
+    one = "one = f32[1,2] constant({{1, 1}})\nown = f32[1,2] subtract(row, one)"
+    assert hlotool.compile(replicated_result(one), backend="numpy")([[1, 1], [1.0000001, 1]]).tolist() == [[0, 0]]
+
+
+def test_an_element_that_nothing_uses_is_no_difference():
+    lines = "t = (f32[], f32[]) parameter(0)\n{}\nROOT a = f32[] negate(t#0)"
+    text, proto = module(lines.format("")), module(lines.format("unused = f32[] get-tuple-element(t), index=1"))
+    assert hlotool.structurally_equal(text, proto) and not hlotool.diff(text, proto).findings
+
+
+@pytest.mark.parametrize("given", [["x.npy"], ["unused.npy", "x.npy", "unused.npy"], ["all.npz"]], ids=" ".join)
+def test_an_export_s_unused_arguments_may_be_given_or_not(tmp_path, given):
+    meta = shutil.copytree(EXPORT, tmp_path / "export") / "functions/forward.meta"
+    description, x = json.loads(meta.read_text()), np.ones((2, 3), np.float32)
+    description["input_locations"][-1]["position"] = 1
+    description["unused_inputs"] = [[{"type_": "input_arg", "position": at, "name": ""}, {}] for at in (0, 2)]
+    meta.write_text(json.dumps(description))
+    np.save(tmp_path / "x.npy", x), np.save(tmp_path / "unused.npy", -x), np.savez(tmp_path / "all.npz", -x, x, -x)
+    export = hlotool.load(tmp_path / "export")
+    arguments = hlotool.make_arguments(export, inputs=[tmp_path / each for each in given])
+    np.testing.assert_allclose(hlotool.compile(export)(*arguments), model(x), 1e-5)
+
+
+def test_an_export_s_weights_are_not_written_over_and_may_be_missing(cli, tmp_path):
+    export = shutil.copytree(EXPORT, tmp_path / "export")
+    assert "would replace" in cli("run", export, "-o", export / "data/scale").stderr
+    assert "no instruction makes a NaN" in cli("run", export, "--find-nan").stderr
+    shutil.rmtree(export / "data")
+    assert "18.5, 18.5" in cli("run", export, "--fill", "ones").stdout
+
+
+def test_the_only_copy_of_large_constants_is_not_written_over(cli, tmp_path):
+    text, proto = tmp_path / "m.txt", tmp_path / "m.hlo.pb"
+    text.write_text("ENTRY main { ROOT rows = s32[3] constant({...}) }")
+    proto.write_bytes(whole := hlotool.to_proto(hlotool.parse(text.read_text().replace("...", "1, 2, 3"))))
+    for command in (["parse", text, "--to", "proto"], ["run", text], ["extract", text, "rows"]):
+        assert cli(*command, "-o", proto).exit_code == 2 and proto.read_bytes() == whole
+    assert cli("parse", proto, "-o", tmp_path / "out.hlo.xz").exit_code == 0
+    assert b"{1, 2, 3}" in lzma.decompress((tmp_path / "out.hlo.xz").read_bytes())

@@ -11,7 +11,7 @@ import hlotool
 from hlotool.formats.mlir.table import DIALECTS, Fate, op_name, translation
 from hlotool.formats.mlir.types import element_name
 from hlotool.formats.mlir.writer import _RULES
-from hlotool.interp.runtime.values import dtype_of
+from hlotool.interp.base.values import dtype_of
 from hlotool.ir.op import Trait
 from hlotool.ir.ops import OPS
 from hlotool.ir.types import ElementType

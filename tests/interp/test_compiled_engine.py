@@ -16,11 +16,11 @@ import pytest
 from paths import ROOT
 
 import hlotool
+from hlotool.interp.base.system import usable_cores
 from hlotool.interp.codegen.lowering.elementwise import RULES as ELEMENTWISE_RULES
 from hlotool.interp.codegen.lowering.module import ARRAY_RULES, STRUCTURE_RULES
 from hlotool.interp.cpu import pool
 from hlotool.interp.runtime.guess import is_worth_compiling
-from hlotool.interp.runtime.system import usable_cores
 from hlotool.ir.op import Trait
 from hlotool.ir.ops import OPS
 

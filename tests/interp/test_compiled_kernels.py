@@ -6,12 +6,12 @@ from paths import ROOT
 from random_modules import failure, random_case, shrunk
 
 import hlotool
+from hlotool.interp.base.values import dtype_of, flatten
 from hlotool.interp.codegen.lowering.module import lower
 from hlotool.interp.cpu import engine, keys, tasks
 from hlotool.interp.cpu.buffers import Buffers
 from hlotool.interp.cpu.schedule import Schedule
 from hlotool.interp.cpu.target import host_target
-from hlotool.interp.runtime.values import dtype_of, flatten
 
 CASES = sorted((ROOT / "testdata" / "engine").glob("*.hlo"))
 # LLVM splits or joins vectors of any width, so the plans for other processors run here too.

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import hlotool
+from hlotool.interp.base.values import element_type_of, flatten
 from hlotool.interp.codegen import lapack_library
-from hlotool.interp.runtime.values import element_type_of, flatten
 
 LETTERS = {"f32": "s", "f64": "d", "c64": "c", "c128": "z"}
 DTYPES = {"f32": np.float32, "f64": np.float64, "c64": np.complex64, "c128": np.complex128}

@@ -77,7 +77,7 @@ def test_code_that_calls_a_missing_function_is_refused():
     objects = compile_parts(parts.split(unit, ENTRY, 1), 1, lambda: None)
     for _ in range(2):
         with pytest.raises(hlotool.UnsupportedError, match="cannot be linked"):
-            loader.load(Artifact("broken", 0, 0, [], [], [], [], [], [], objects, b""))
+            loader.load(Artifact("broken", 0, 0, [], [], [], [], [], [], objects, b""), ())
 
 
 def test_the_key_covers_numba_s_version(monkeypatch):

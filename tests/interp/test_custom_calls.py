@@ -10,7 +10,7 @@ from library_calls import known_targets
 from paths import ROOT
 
 import hlotool
-from hlotool.interp.reference.custom_calls import registry
+from hlotool.interp.base import custom_calls as registry
 from hlotool.interp.reference.placeholders import fill_elided
 from hlotool.passes.transform.library import markers
 

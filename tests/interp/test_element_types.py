@@ -9,9 +9,9 @@ from random_ops import BINARY, FUNCTIONS, UNARY
 from random_scope import EVERY_TYPE, Node, T
 
 import hlotool
+from hlotool.interp.base.values import dtype_of
 from hlotool.interp.reference.complex_functions import make_complex
 from hlotool.interp.reference.numbers import convert, doubles, widen
-from hlotool.interp.runtime.values import dtype_of
 
 INTEGERS = [each for each in EVERY_TYPE if each.is_integer]
 FLOATS = [each for each in EVERY_TYPE if each.is_float]

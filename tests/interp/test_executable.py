@@ -9,7 +9,7 @@ import pytest
 from pods import DEVICES, as_lists, both_engines, failure, module
 
 import hlotool
-from hlotool.interp.runtime.arguments import checker
+from hlotool.interp.base.arguments import checker
 
 NEGATE = module("x = f32[2,3] parameter(0)\nROOT y = f32[2,3] negate(x)")
 X = np.arange(6, dtype=np.float32).reshape(2, 3)

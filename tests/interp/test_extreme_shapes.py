@@ -9,7 +9,7 @@ from agreement import assert_same
 from any_shape import CALLEES, listed, module_text, uses
 
 import hlotool
-from hlotool.interp.runtime.values import flatten
+from hlotool.interp.base.values import flatten
 
 OPS = list(uses([2, 3, 4]))
 HUGE = 1 << 40

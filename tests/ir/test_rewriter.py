@@ -110,3 +110,47 @@ def test_a_use_before_its_definition_is_an_error_and_no_crash(backend):
     assert failure(hlotool.compile, broken, backend=backend)[:2] == (1, "use-before-definition")
     broken.entry.set_operands(spare, [x])
     assert hlotool.verify(broken) == []
+
+
+def test_an_instruction_is_changed_in_place_or_copied():
+    edit = hlotool.Rewriter(module(DOUBLED))
+    x, y = named(edit, "x"), named(edit, "y")
+    assert edit.change(y, opcode="power", sharding="{replicated}") is y
+    assert (edit.value(named(edit, "twos")), edit.value(x), edit.has_effect(y)) == (2, None, False)
+    twice = edit.copy(y, y, named(edit, "twos"), sharding=None)
+    edit.change(named(edit, "z"), operands=[twice, x])
+    assert twice.common.metadata == y.common.metadata and not twice.common.sharding
+    assert result(edit.finish()) == [2, 18, 84]
+
+
+@pytest.mark.parametrize(
+    ("changes", "rule"),
+    [({"shape": "f32[4]"}, "result-shape"), ({"opcode": "negate"}, "operand-count"), ({"k": 1}, "unknown-attribute")],
+)
+def test_a_change_that_does_not_fit_changes_nothing(changes, rule):
+    original = module(DOUBLED)
+    edit = hlotool.Rewriter(original)
+    for method in (edit.change, edit.copy):
+        assert failure(method, named(edit, "y"), **changes)[1] == rule
+    assert edit.finish().to_text() == original.to_text()
+
+
+def test_the_header_follows_a_new_signature():
+    header = ", input_output_alias={ {}: (0, {}) }, entry_computation_layout={(f32[3]{0})->f32[3]{0}}"
+    edit = hlotool.Rewriter(module(DOUBLED, header=header))
+    x = edit.change(named(edit, "x"), shape="bf16[3]")
+    edit.redirect(x, edit.emit("convert", x, shape="f32[3]"))
+    edit.set_root(edit.emit("convert", named(edit, "y"), shape="s32[3]"))
+    edited = edit.finish()
+    assert result(edited) == [2, 4, 6] and "{(bf16[3]{0})->s32[3]{0}}" in edited.to_text("long")
+    assert not edited.header.input_output_alias
+
+
+def test_a_replacement_keeps_the_sharding_and_effects_are_seen_through_calls():
+    noisy = "noisy { t = token[] after-all()  p = f32[3] parameter(0)  o = token[] outfeed(p, t)  ROOT r = negate(p) }"
+    text = "x = f32[3] parameter(0)\nc = f32[3] call(x), to_apply=noisy\nROOT y = f32[3] abs(c), sharding={replicated}"
+    edit = hlotool.Rewriter(module(text, noisy))
+    assert edit.has_effect(named(edit, "c")) and edit.value(edit.constant([[1, 2], [3, 4]])) == [[1, 2], [3, 4]]
+    edit.replace(named(edit, "y"), edit.emit("negate", named(edit, "x")))
+    edited = edit.finish()
+    assert edited.entry.root.common.sharding.kind == "replicated" and "call(" in edited.to_text()

@@ -145,7 +145,7 @@ def test_check_names_the_output_that_differs():
     counter = itertools.count()
 
     def restless(x):
-        count = io_callback(lambda: np.float32(next(counter)), jax.ShapeDtypeStruct((), np.float32))
+        count = io_callback(lambda: np.float32(5 if next(counter) else 0), jax.ShapeDtypeStruct((), np.float32))
         return {"same": x, "varies": x + count}
 
     report = hlotool.jax.check(restless, jnp.ones(2))

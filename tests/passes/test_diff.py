@@ -92,20 +92,20 @@ def test_a_disguised_copy_is_the_same_and_k_edits_are_k_findings(seed):
         (
             "c1 = f32[] constant(0.5)",
             "c1 = f32[] constant(2)",
-            ["changed %c1 (constant) in %main", "  value: 0.5 -> 2"],
+            ["changed %c1 (constant) in %main  (net.py:7)", "  value: 0.5 -> 2"],
         ),
-        ("dot(x2, w)", "dot(x2, x0)", ["changed %d2 (dot) in %main", "  operand 1: %w -> %x0"]),
+        ("dot(x2, w)", "dot(x2, x0)", ["changed %d2 (dot) in %main  (net.py:7)", "  operand 1: %w -> %x0"]),
         (
             "m0 = f32[4,4]",
             "m0 = f32[4,4]{0,1}",
-            ["changed %m0 (multiply) in %main", "  layout: f32[4,4]{1,0} -> f32[4,4]{0,1}"],
+            ["changed %m0 (multiply) in %main  (net.py:7)", "  layout: f32[4,4]{1,0} -> f32[4,4]{0,1}"],
         ),
         ("net\n", "net, replica_count=2\n", ["changed the module's header", "  replica_count: 1 -> 2"]),
         (
             "x2 = f32[4,4] subtract(x1, t1)",
             "n = f32[4,4] negate(t1)\n a = f32[4,4] abs(n)\n x2 = f32[4,4] subtract(x1, a)",
             [
-                "added 2 instructions in %main",
+                "added 2 instructions in %main  (net.py:7)",
                 "  + n = f32[4,4]{1,0} negate(t1)",
                 "  + a = f32[4,4]{1,0} abs(n)",
                 "  operand 1 of %x2: %t1 -> %a",

@@ -84,3 +84,7 @@ def test_rewrites_keep_the_meaning():
     assert (smallest.tolist(), where.tolist()) == ([-4, 1], [1, 0])
     added, product, *_ = evaluated(hlotool.upgrade(hlotool.load(FOLDER / "unverifiable.hlo")), keys, column)
     assert (added.tolist(), product.tolist()) == ([[4, -3, 2], [5, -2, 3]], [26, 26])
+
+
+def test_a_shuffle_keeps_its_mode():
+    assert "mode=rotate" in hlotool.upgrade(hlotool.load(ROOT / "testdata/text/newest.hlo")).to_text()

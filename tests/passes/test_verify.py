@@ -95,3 +95,33 @@ def test_a_name_from_a_newer_xla_is_reported_a_few_times_only():
 def test_ignoring_a_shape_error_raises_no_other():
     module = entry("x = f32[2] parameter(0)", "y = f32[4] all-gather(x), dimensions={5}")
     assert hlotool.verify(module, replicas=2, ignore=["all-gather-shape"]) == []
+
+
+@pytest.mark.parametrize(
+    ("agreed_over", "guarded", "warns"),
+    [
+        (["{{0,1},{2,3}}"], "{}", True),
+        (["{{0,1},{2,3}}"], "{{0,2},{1,3}}", True),
+        (["{{0,1},{2,3}}"], "{{0,1},{2,3}}", False),
+        (["{{0,1},{2,3}}", "{{0,2},{1,3}}"], "{}", False),
+        (["{}"], "{}", False),
+    ],
+)
+def test_a_branch_is_safe_only_where_the_members_of_each_group_agree(agreed_over, guarded, warns):
+    sums = [
+        f"v{at + 1} = u32[] all-reduce(v{at}), replica_groups={each}, to_apply=plus"
+        for at, each in enumerate(agreed_over)
+    ]
+    module = hlotool.parse(f"""HloModule m, replica_count=4
+        plus {{ a = u32[] parameter(0)  b = u32[] parameter(1)  ROOT s = add(a, b) }}
+        meet {{ p = u32[] parameter(0)  ROOT r = u32[] all-reduce(p), replica_groups={guarded}, to_apply=plus }}
+        skip {{ ROOT q = u32[] parameter(0) }}
+        ENTRY e {{ v0 = u32[] replica-id()  {"  ".join(sums)}  two = u32[] constant(2)
+          low = pred[] compare(v{len(sums)}, two), direction=LT
+          ROOT c = u32[] conditional(low, two, two), true_computation=meet, false_computation=skip }}""")
+    assert [each.rule for each in hlotool.verify(module)] == ["divergent-collective"] * warns
+    if warns:
+        with pytest.raises(hlotool.HloError, match="deadlock"):
+            hlotool.dry_run(module)
+    else:
+        assert hlotool.dry_run(module).to_json()["verdict"] == "no deadlock"

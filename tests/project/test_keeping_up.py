@@ -18,7 +18,7 @@ from library_calls import known_targets
 from hlotool.formats.mlir import read_symbolic, reader, table
 from hlotool.formats.proto import schema
 from hlotool.ir.ops import OPS
-from hlotool.passes.spmd import manual
+from hlotool.passes.analysis import manual
 
 SPELLED_OTHERWISE = {
     "clz": "count-leading-zeros",

@@ -6,8 +6,8 @@ which they also test.
 
 import numpy as np
 
+from hlotool.interp.base.values import element_type_of, flatten
 from hlotool.interp.reference.numbers import doubles, widen
-from hlotool.interp.runtime.values import element_type_of, flatten
 
 
 def _is_inexact(array):

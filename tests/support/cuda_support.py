@@ -12,11 +12,11 @@ import pytest
 from agreement import assert_same
 
 import hlotool
+from hlotool.interp.base.values import dtype_of
 from hlotool.interp.cuda.driver import Driver
-from hlotool.interp.cuda.export import calls_of
-from hlotool.interp.runtime.values import dtype_of
+from hlotool.interp.runtime.ptx import calls_of
 from hlotool.ir.types import TYPES_BY_TEXT
-from hlotool.passes.spmd.placement import place
+from hlotool.passes.placing.placement import place
 
 ON_GPU = os.environ.get("HLOTOOL_TEST_GPU") == "1"
 RANDOM_MODULES = int(os.environ.get("HLOTOOL_TEST_MODULES", 8))

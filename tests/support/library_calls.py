@@ -5,9 +5,9 @@ import json
 import numpy as np
 
 import hlotool
+from hlotool.interp.base.results import shape_text
 from hlotool.interp.reference import custom_calls
 from hlotool.interp.reference.custom_calls import callbacks
-from hlotool.interp.runtime.results import shape_text
 from hlotool.passes.spmd import async_calls
 from hlotool.passes.transform.library import expand_library_calls, library_expansions, markers
 

@@ -5,7 +5,7 @@ import re
 from agreement import has_stated_value
 
 import hlotool
-from hlotool.interp.runtime.values import flatten, literal_value
+from hlotool.interp.base.values import flatten, literal_value
 from hlotool.text.literals import parse_literal
 
 CLAIM = re.compile(r"^  (\w+) = .*(?:\n    .*)*?  // ([=~]) (.*)$", re.M)

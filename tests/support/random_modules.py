@@ -17,9 +17,9 @@ from random_ops import Writer
 from random_scope import LARGE_ELEMENTS, USUAL_ELEMENTS, Line, Node, needed_lines, tuple_of
 
 import hlotool
+from hlotool.interp.base import array_files
+from hlotool.interp.base.values import dtype_of, flatten
 from hlotool.interp.reference.numbers import convert
-from hlotool.interp.runtime import array_files
-from hlotool.interp.runtime.values import dtype_of, flatten
 
 
 class Case(NamedTuple):

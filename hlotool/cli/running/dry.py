@@ -10,8 +10,8 @@ from hlotool.cli.tables import table
 from hlotool.interp.devices.dry.report import DryRun, Traffic
 from hlotool.interp.devices.dry.run import dry_run
 from hlotool.ir.wording import counted, in_units
+from hlotool.passes.placing.lineup import Programs, line_up
 from hlotool.passes.spmd.grid import id_ranges
-from hlotool.passes.spmd.lineup import Programs, line_up
 
 _LISTED_ROWS = 20
 _LISTED_IDS = 4

@@ -1,6 +1,5 @@
 """`--find-nan` and `--print`."""
 
-import os
 from collections.abc import Iterator, Sequence
 
 import click
@@ -8,18 +7,19 @@ import click
 from hlotool.cli.output import say, show_diagnostics, write_result
 from hlotool.cli.running import results
 from hlotool.cli.running.options import Options
-from hlotool.cli.running.plugins import load_plugin
 from hlotool.cli.running.session import Session
 from hlotool.cli.running.watch import progress
 from hlotool.cli.tables import table
+from hlotool.formats.dump import Dump
+from hlotool.formats.plugins import load_plugin
+from hlotool.interp.base.values import flatten
 from hlotool.interp.debug.capture import grid_of, never_ran
 from hlotool.interp.debug.inspection import Inspection, find_nan, inspect_run
 from hlotool.interp.debug.watch import Event
-from hlotool.interp.runtime.values import flatten
 from hlotool.ir.errors import HloError
 from hlotool.ir.graph import Inst
 from hlotool.ir.wording import counted
-from hlotool.passes.spmd.placement import Placement
+from hlotool.passes.placing.placement import Placement
 
 _VISITS_AT_EACH_END = 4
 _LISTED_DEVICES = 16
@@ -32,7 +32,12 @@ _NOTHING_FOUND = {
 
 def run_inspected(session: Session) -> None:
     options = session.options
-    if options.find_nan and os.path.isdir(options.file) and not _names_one_stage(options.choice):
+    if (
+        options.find_nan
+        and (dump := Dump(options.file)).is_folder
+        and not dump.is_export
+        and not _names_one_stage(options.choice)
+    ):
         return _search_folder(options, options.find_nan)
     prepared = session.prepare()
     if options.backend not in ("auto", "numpy"):

@@ -6,7 +6,7 @@ from typing import Any
 
 from hlotool.cli.output import say
 from hlotool.cli.tables import table
-from hlotool.interp.runtime.profile import Profile
+from hlotool.interp.base.profile import Profile
 
 _SHOWN = 30
 

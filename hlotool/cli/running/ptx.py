@@ -5,7 +5,7 @@ import os
 from hlotool.cli.output import say
 from hlotool.cli.running.session import Session
 from hlotool.formats.writing import output_file
-from hlotool.interp.cuda.export import to_ptx
+from hlotool.interp.runtime.ptx import to_ptx
 from hlotool.ir.errors import InputError
 from hlotool.ir.wording import counted
 

@@ -8,19 +8,19 @@ import click
 
 from hlotool.cli.output import say
 from hlotool.cli.running.options import Options
-from hlotool.cli.running.plugins import load_plugin
 from hlotool.cli.running.session import Prepared, Session
 from hlotool.cli.running.watch import progress
 from hlotool.formats.dump import Dump
 from hlotool.formats.files import read_bytes
+from hlotool.formats.plugins import load_plugin
+from hlotool.interp.base.system import check_memory
+from hlotool.interp.base.values import Value
 from hlotool.interp.devices.transport import Transport
 from hlotool.interp.runtime import inputs
 from hlotool.interp.runtime.program import check_supported
-from hlotool.interp.runtime.system import check_memory
-from hlotool.interp.runtime.values import Value
 from hlotool.ir.errors import InputError
 from hlotool.ir.graph import Module
-from hlotool.passes.spmd.lineup import line_up
+from hlotool.passes.placing.lineup import line_up
 
 File = tuple[str, bytes, str | int | None]  # its path, its content, and which of its modules is picked
 

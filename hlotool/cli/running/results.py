@@ -10,12 +10,12 @@ import numpy as np
 
 from hlotool.cli.output import write_result
 from hlotool.cli.tables import table
-from hlotool.interp.runtime.arguments import widened
-from hlotool.interp.runtime.results import Outcome, number_text, shape_text
-from hlotool.interp.runtime.values import Array
+from hlotool.interp.base.arguments import widened
+from hlotool.interp.base.results import Outcome, number_text, shape_text
+from hlotool.interp.base.values import Array
 from hlotool.ir.wording import counted
 from hlotool.passes.analysis.names import output_names
-from hlotool.passes.spmd.placement import Placement
+from hlotool.passes.placing.placement import Placement
 
 SUMMARY_TITLES = ("shape", ">min", ">max", ">mean", ">non-finite", "values")
 

@@ -15,23 +15,24 @@ from hlotool.cli.running.profile import show_profile
 from hlotool.cli.running.watch import progress, watchdog
 from hlotool.formats.dump import Dump
 from hlotool.formats.elided import elided_constants
+from hlotool.interp.base import array_files
+from hlotool.interp.base.results import Outcome, devices_as_json, outfeeds_by_name, outputs_by_name
+from hlotool.interp.base.system import check_memory
+from hlotool.interp.base.values import Array, Value
 from hlotool.interp.devices.transport import IN_PROCESS, Transport
-from hlotool.interp.runtime import array_files, inputs
+from hlotool.interp.runtime import inputs
 from hlotool.interp.runtime.executable import Executable, compile
 from hlotool.interp.runtime.program import check_supported, local_devices
-from hlotool.interp.runtime.results import Outcome, devices_as_json, outfeeds_by_name, outputs_by_name
 from hlotool.interp.runtime.symbolic import is_symbolic
 from hlotool.interp.runtime.symbolic_inputs import refined_for_inputs
-from hlotool.interp.runtime.system import check_memory
-from hlotool.interp.runtime.values import Value
 from hlotool.ir.errors import HloError, InputError
 from hlotool.ir.graph import Module
 from hlotool.ir.wording import counted
-from hlotool.passes.spmd.placement import Placement, place
+from hlotool.passes.placing.placement import Placement, place
 
 if TYPE_CHECKING:
     from hlotool.formats.proto.files import Snapshot
-    from hlotool.passes.spmd.lineup import Lineup
+    from hlotool.passes.placing.lineup import Lineup
 
 
 class Prepared(NamedTuple):
@@ -99,7 +100,7 @@ class Session:
         if self.transport.is_leader:
             options.check_destinations(options.output, options.outfeed)
         for path in options.plugins:
-            from hlotool.cli.running.plugins import load_plugin
+            from hlotool.formats.plugins import load_plugin
 
             load_plugin(path)
         module = self.load(options.file)
@@ -239,7 +240,7 @@ class Session:
             else:
                 say(f"the results are as {'expected' if options.expect else 'in the snapshot'}")
 
-    def _is_rounding(self, prepared: Prepared, recorded: list[Value]) -> bool:
+    def _is_rounding(self, prepared: Prepared, recorded: list[Array]) -> bool:
         """Whether a snapshot's result differs from ours by no more, which is then shown as a warning."""
         from hlotool.interp.debug.comparison import compare
 

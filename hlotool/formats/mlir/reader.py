@@ -9,7 +9,6 @@ from hlotool.formats.binaries import mlir_text
 from hlotool.formats.mlir import annotations, chlo, read_arrays, read_control, read_quantized, read_symbolic, shardy
 from hlotool.formats.mlir.pretty import PrettyParser
 from hlotool.formats.mlir.scope import Context, Scope
-from hlotool.formats.mlir.sizes import Evaluate, Known, KnownValues
 from hlotool.formats.mlir.syntax import Dictionary, FunctionType, Operation, Value
 from hlotool.formats.mlir.types import write_type
 from hlotool.formats.mlir.view import View
@@ -18,6 +17,7 @@ from hlotool.formats.placeholder import PLACEHOLDER
 from hlotool.ir.collector import collector_paused
 from hlotool.ir.common import MAIN_THREAD, Header
 from hlotool.ir.errors import Diagnostic, HloError, LimitError, Source, Span, UnsupportedError
+from hlotool.ir.folding import Evaluate, Known, KnownValues
 from hlotool.ir.graph import Computation, Inst, Module, callees_first
 from hlotool.ir.groups import Mesh
 from hlotool.ir.shape import Shape, compatible, one_or_tuple, tuple_shape

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, NoReturn
 from hlotool.formats.mlir import annotations, strictness
 from hlotool.formats.mlir.dense import Dense
 from hlotool.formats.mlir.parser import Parser
-from hlotool.formats.mlir.sizes import KnownValues
 from hlotool.formats.mlir.syntax import Operation, Region, Value
 from hlotool.formats.mlir.table import OPS_BY_NAME, Fate, region_fields, translation
 from hlotool.formats.mlir.types import write_type
@@ -18,6 +17,7 @@ from hlotool.formats.names import as_name
 from hlotool.ir.common import NO_COMMON, Common
 from hlotool.ir.cursor import Cursor
 from hlotool.ir.errors import Diagnostic, HloError, InputError, Span
+from hlotool.ir.folding import KnownValues
 from hlotool.ir.graph import Computation, Inst, Instruction
 from hlotool.ir.groups import Mesh
 from hlotool.ir.infer.base import RULE_NAMES, ShapeError

@@ -1,6 +1,7 @@
 """Rules for writing calls, control flow, transfers, collectives and async ops."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 from hlotool.formats.mlir import codecs
@@ -15,7 +16,7 @@ from hlotool.ir.common import Common
 from hlotool.ir.graph import Computation, Inst, Instruction
 from hlotool.ir.literal import Literal
 from hlotool.ir.op import Trait
-from hlotool.ir.ops import OPS
+from hlotool.ir.ops import DONES, OPS, STARTS, opcodes_with
 from hlotool.ir.shape import TOKEN, Shape, one_or_tuple
 from hlotool.ir.types import ElementType, wider
 
@@ -253,9 +254,9 @@ def _ragged_all_to_all(block: Block, inst: Instruction[a.RaggedAllToAll], nodes:
 def _start(block: Block, inst: Inst, nodes: list[Node]) -> Node:
     """A start does all the work at once, and holds the result where its done looks for it."""
     block.lose("async starts and dones, which become plain ops")
-    if inst.opcode == "all-reduce-start":
+    if inst.op.state is None:
         return _collective(
-            block, inst.derive(inst.name, OPS["all-reduce"], inst.shape, inst.operands, inst.attrs), nodes
+            block, inst.derive(inst.name, OPS[inst.op.plain], inst.shape, inst.operands, inst.attrs), nodes
         )
     held: Node = nodes if inst.opcode == "async-start" or len(nodes) > 1 else nodes[0]
     if inst.opcode == "async-start":
@@ -264,7 +265,7 @@ def _start(block: Block, inst: Inst, nodes: list[Node]) -> Node:
         result = held
     else:
         shape = one_or_tuple(elements(inst.shape.elements[1]))
-        plain = inst.derive(inst.name, OPS[inst.opcode.removesuffix("-start")], shape, inst.operands, inst.attrs)
+        plain = inst.derive(inst.name, OPS[inst.op.plain], shape, inst.operands, inst.attrs)
         result = _collective(block, plain, nodes)
     return [held, result, *(_context(block, shape) for shape in inst.shape.elements[2:])]
 
@@ -275,12 +276,9 @@ def _async_update(block: Block, inst: Inst, nodes: list[Node]) -> Node:
 
 def _done(block: Block, inst: Inst, nodes: list[Node]) -> Node:
     block.extras = {}  # they repeat the start's
-    return (
-        nodes[0] if inst.opcode == "all-reduce-done" else block.part(nodes[0], 0 if inst.opcode == "copy-done" else 1)
-    )
+    return reduce(block.part, inst.op.passes_on or (), nodes[0])
 
 
-_STARTED = ("all-reduce", "all-gather", "collective-permute", "copy", "async")
 RULES: dict[str, Rule] = {
     "call": _call,
     "fusion": _fusion,
@@ -301,7 +299,7 @@ RULES: dict[str, Rule] = {
     **{f"collective-{name}": _collective for name in ("permute", "broadcast", "reduce")},
     "all-to-all": _all_to_all,
     "ragged-all-to-all": _ragged_all_to_all,
-    **{f"{name}-start": _start for name in _STARTED},
-    **{f"{name}-done": _done for name in _STARTED},
+    **dict.fromkeys(STARTS - opcodes_with(Trait.TRANSFER), _start),
+    **dict.fromkeys(DONES - opcodes_with(Trait.TRANSFER), _done),
     "async-update": _async_update,
 }

@@ -1,23 +1,26 @@
 """The custom-calls that have kernels. Those that plain ops can express were expanded before the lowering."""
 
+from hlotool.interp.base.values import dtype_of
 from hlotool.interp.codegen.builder import LoweringBuilder
 from hlotool.interp.codegen.lowering import eigenproblems, factorisations
 from hlotool.interp.codegen.lowering.context import Context, Rule
-from hlotool.interp.codegen.lowering.matrices import Target, require
+from hlotool.interp.codegen.lowering.matrices import Target, has_routines, require
 from hlotool.interp.codegen.lowering.random_bits import threefry
 from hlotool.interp.codegen.nodes import Node
 from hlotool.interp.codegen.routines import SparseProduct
 from hlotool.ir import attrs as a
 from hlotool.ir.graph import Inst, Instruction
 from hlotool.ir.types import ElementType
-from hlotool.passes.transform.library.own import own_function
+from hlotool.passes.transform.library.own import is_jitted, own_function
+
+_NUMBA_TYPES = "?bhilqBHILQfdFD"  # NumPy's letters
 
 
 def _csr_product(b: LoweringBuilder, inst: Inst, values: Node, starts: Node, columns: Node, x: Node) -> list[Node]:
     require(len(values.dims) == 1 and columns.dims == values.dims and len(starts.dims) == 1 and len(x.dims) in (1, 2))
     require(all(each.type.is_signed and each.type.bits >= 32 for each in (starts, columns)))
     require(values.type is x.type and not x.type.is_integer and x.type.bits >= 32)
-    require(values.size and x.size and starts.size > 1)
+    require(values.size and x.size and starts.size > 1 and has_routines())
     return b.whole("routine", [values, starts, columns, x], SparseProduct(), [(x.type, (starts.size - 1, *x.dims[1:]))])
 
 
@@ -33,6 +36,14 @@ TARGETS: dict[str, Target] = {
     "cu_threefry2x32_ffi": (_threefry, (4,)),
     "hip_threefry2x32_ffi": (_threefry, (4,)),
 }
+
+
+def runs_jitted(inst: Inst) -> bool:
+    """Whether a user gave a call an `@njit` function, and it takes and gives only arrays of types that Numba has."""
+    if inst.opcode != "custom-call" or not is_jitted(own_function(inst)):
+        return False
+    shapes = (*(operand.shape for operand in inst.operands), *inst.shape.leaves())
+    return all(shape.is_array and dtype_of(shape.element_type).char in _NUMBA_TYPES for shape in shapes)
 
 
 def _custom_call(low: Context, inst: Instruction[a.CustomCall], *operands: Node) -> list[Node]:

@@ -29,7 +29,8 @@ def _identity(b: LoweringBuilder, opcode: str, type: ElementType) -> Node:
         return b.number(complex(end, end), type)
     if opcode in ("maximum", "minimum"):
         top = (math.inf if type.format.has_infinity else type.format.largest) if type.is_float else 0
-        return b.number(((-top, top) if type.is_float else type.limits)[opcode == "minimum"], type)
+        least, greatest = (-top, top) if type.is_float else type.limits
+        return b.number(greatest if opcode == "minimum" else least, type)
     if opcode == "and":
         return b.number(-1 if type.is_signed else type.limits[1], type)
     return b.number(1 if opcode == "multiply" else -0.0 if type.is_float else 0, type)

@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
+from hlotool.interp.base.values import Array, dtype_of
 from hlotool.interp.codegen.builder import LoweringBuilder
 from hlotool.interp.codegen.lowering.context import Context, NotCompiled, Rule
 from hlotool.interp.codegen.lowering.movement import reinterpret
 from hlotool.interp.codegen.nodes import Node, along
 from hlotool.interp.codegen.routines import Transform
-from hlotool.interp.runtime.values import Array, dtype_of
 from hlotool.ir import attrs as a
 from hlotool.ir.graph import Instruction
 from hlotool.ir.types import ElementType

@@ -1,6 +1,7 @@
 """Making the routine node for a batch of matrices: choosing its method, and laying out its operands and results."""
 
 import math
+import os
 from collections.abc import Callable, Sequence
 
 from hlotool.interp.codegen import lapack_library
@@ -59,9 +60,14 @@ def _method(name: str, x: Node, largest: int) -> Method:
     return Method.PANELS if has_panels else Method.DIRECT
 
 
+def has_routines() -> bool:
+    """Numba's own switch leaves the work of the `@njit` routines to the reference engine."""
+    return os.environ.get("NUMBA_DISABLE_JIT", "0").strip() in ("", "0")
+
+
 def lapack_integer() -> ElementType:
     spelling = lapack_library.spelling()
-    if spelling is None:
+    if spelling is None or not has_routines():
         raise NotCompiled
     return S64 if spelling.integer_bits == 64 else S32
 

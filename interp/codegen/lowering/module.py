@@ -1,8 +1,8 @@
 """Calls, tuples and control flow, and the hand-over of what is not compiled."""
 
-from collections.abc import Callable, Container, Sequence
-from typing import Any
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 
+from hlotool.interp.base.values import flatten, literal_value
 from hlotool.interp.codegen.builder import LoweringBuilder, reachable
 from hlotool.interp.codegen.lowering import (
     convolutions,
@@ -18,20 +18,21 @@ from hlotool.interp.codegen.lowering import (
     sorting,
 )
 from hlotool.interp.codegen.lowering.context import NotCompiled, Rule
+from hlotool.interp.codegen.lowering.custom_calls import runs_jitted
 from hlotool.interp.codegen.nodes import Axis, Graph, Node, Region, ScalarFunction, Update, along
-from hlotool.interp.runtime.values import flatten, literal_value, unflatten
 from hlotool.ir import attrs as a
+from hlotool.ir import tree
 from hlotool.ir.effects import Effects
 from hlotool.ir.errors import LimitError
 from hlotool.ir.graph import Computation, Inst, Instruction, Module, async_start_of
 from hlotool.ir.op import Trait
-from hlotool.ir.ops import opcodes_with
 from hlotool.ir.shape import Shape
+from hlotool.ir.tree import PASSING_ON, leaves, nested, passed_on, start_state
 from hlotool.ir.types import ElementType
 from hlotool.passes.analysis.calls import walk_inlined
 from hlotool.passes.analysis.trips import TripCounts
 
-Tree = Any  # a node, None for a token, or a tuple of trees
+Tree = tree.Tree[Node | None]  # None for a token
 
 _FAMILIES = (
     elementwise,
@@ -83,13 +84,14 @@ def _arrays(shape: Shape) -> list[Shape]:
     return [leaf for leaf in shape.leaves() if leaf.is_array]
 
 
-def _nodes(tree: Tree) -> list[Node]:
-    return [leaf for leaf in flatten(tree) if leaf is not None]
+def _nodes(values: Tree) -> list[Node]:
+    return [leaf for leaf in leaves(values) if leaf is not None]
 
 
-def _tree(shape: Shape, nodes: Any) -> Tree:
+def _tree(shape: Shape, nodes: Iterable[Node]) -> Tree:
     remaining = iter(nodes)
-    return unflatten(shape, [next(remaining) if leaf.is_array else None for leaf in shape.leaves()])
+    found: Iterator[Node | None] = (next(remaining) if leaf.is_array else None for leaf in shape.leaves())
+    return nested(shape, found)
 
 
 class Lowering:
@@ -138,15 +140,17 @@ class Lowering:
         )
 
     def _on_host(self, inst: Inst, operands: list[Tree]) -> Tree:
-        node = self.b.unique("host", ElementType.TOKEN, (), _nodes(tuple(operands)), inst)
+        node = self.b.unique(
+            "own-call" if runs_jitted(inst) else "host", ElementType.TOKEN, (), _nodes(tuple(operands)), inst
+        )
         if self._is_observable(inst):
             self._effects.append(node)
         return _tree(
             inst.shape, self.b.add_results(node, ((leaf.element_type, leaf.dims) for leaf in _arrays(inst.shape)))
         )
 
-    def _as_declared(self, inst: Inst, tree: Tree) -> Tree:
-        pairs = zip(_nodes(tree), _arrays(inst.shape), strict=True)
+    def _as_declared(self, inst: Inst, values: Tree) -> Tree:
+        pairs = zip(_nodes(values), _arrays(inst.shape), strict=True)
         return _tree(inst.shape, [self.b.convert(node, shape.element_type) for node, shape in pairs])
 
     def _constant(self, inst: Instruction[a.Constant]) -> Tree:
@@ -155,24 +159,24 @@ class Lowering:
             inst.shape, [self.b.constant(array, shape.element_type) for array, shape in arrays if shape.is_array]
         )
 
-    def _with_contexts(self, inst: Inst, *known: Tree) -> Tree:
-        """The state of an async op, whose work is done at its start."""
-        contexts = inst.shape.elements[len(known) :]
-        zeros = (
-            _tree(each, [self.b.number(0, leaf.element_type, leaf.dims) for leaf in _arrays(each)]) for each in contexts
-        )
-        return (*known, *zeros)
+    def _started(self, start: Inst, operands: Sequence[Tree], result: Tree) -> Tree:
+        def zeros(shape: Shape) -> Tree:
+            return _tree(shape, [self.b.number(0, leaf.element_type, leaf.dims) for leaf in _arrays(shape)])
+
+        return start_state(start, operands, result, zeros)
 
     def _async_start(self, inst: Instruction[a.AsyncStart], *operands: Tree) -> Tree:
         if len(operands) != len(inst.attrs.calls.parameters):
             raise NotCompiled
-        return self._with_contexts(inst, operands, self.computation(inst.attrs.calls, operands))
+        return self._started(inst, operands, self.computation(inst.attrs.calls, operands))
 
-    def _async_next(self, inst: Inst, state: Tree, *late: Tree) -> Tree:
+    def _passed_on(self, inst: Inst, *operands: Tree) -> Tree:
+        if Trait.TUPLING in inst.op.traits:
+            return passed_on(inst, operands)
         start = async_start_of(inst)
-        if late or (start and len(start.operands) != len(start.attrs.calls.parameters)):
+        if start and len(start.operands) != len(start.attrs.calls.parameters):  # it gets operands later
             raise NotCompiled
-        return state[1] if inst.opcode == "async-done" else state
+        return self._as_declared(inst, passed_on(inst, operands))
 
     def _conditional(self, inst: Instruction[a.Conditional], selector: Node, *arguments: Tree) -> Tree:
         b, outer_effects, regions = self.b, self._effects, []
@@ -243,8 +247,8 @@ class Lowering:
         region.state, region.results = [state[at] for at in carried], [results[at] for at in carried]
         has_effects = bool(region.effects or region.condition_effects)
         if trips is not None and trips <= _UNROLL_TRIPS and not has_effects:
-            nested = any(node.op == "while" for node in reachable(region.results) if node.region is region)
-            if not nested and trips * (b.count - count_before) <= _UNROLL_NODES:
+            has_inner_loop = any(node.op == "while" for node in reachable(region.results) if node.region is region)
+            if not has_inner_loop and trips * (b.count - count_before) <= _UNROLL_NODES:
                 for _ in range(trips):
                     inits = body(inits)
                 return inits
@@ -257,9 +261,10 @@ class Lowering:
     def _scan(self, inst: Instruction[a.Scan], *operands: Tree) -> Tree:
         b, attrs, s64 = self.b, inst.attrs, ElementType.S64
         axis, split, shapes = attrs.dimensions[0], len(operands) - attrs.num_carries, _arrays(inst.shape)
-        if not all(isinstance(each, Node) for each in operands):
+        arrays_given = [each for each in operands if isinstance(each, Node)]
+        if len(arrays_given) < len(operands):
             raise NotCompiled
-        inputs, stacked = operands[:split], shapes[: len(shapes) - attrs.num_carries]
+        inputs, stacked = arrays_given[:split], shapes[: len(shapes) - attrs.num_carries]
         length = (inputs[0] if inputs else stacked[0]).dims[axis]
 
         def at_step(rank: int) -> tuple[Axis, ...]:
@@ -284,7 +289,7 @@ class Lowering:
         inits = [
             b.number(0, s64),
             *(b.node("empty", each.element_type, each.dims) for each in stacked),
-            *operands[split:],
+            *arrays_given[split:],
         ]
         finals = self._loop(
             inst, inits, lambda state: b.compare(state[0], "LT", b.number(length, s64)), body, length, set()
@@ -304,19 +309,12 @@ def _is_scalar_expression(results: ScalarFunction) -> bool:
 
 STRUCTURE_RULES: dict[str, Callable[..., Tree]] = {
     "constant": Lowering._constant,
-    "tuple": lambda _, inst, *operands: operands,
-    "get-tuple-element": lambda _, inst, operand: operand[inst.attrs.index],
+    **dict.fromkeys(PASSING_ON, Lowering._passed_on),
     "after-all": lambda _, inst, *operands: None,
     "while": Lowering._while,
     "conditional": Lowering._conditional,
     "scan": Lowering._scan,
     "async-start": Lowering._async_start,
-    "async-update": Lowering._async_next,
-    "async-done": Lowering._async_next,
-    "copy-start": lambda low, inst, operand: low._with_contexts(inst, operand, operand),
-    "copy-done": lambda _, inst, state: state[0],
-    **dict.fromkeys(
-        opcodes_with(Trait.IDENTITY) | {"all-reduce-done"},
-        lambda low, inst, operand, *_: low._as_declared(inst, operand),
-    ),
+    "copy": Lowering._as_declared,
+    "copy-start": lambda low, inst, operand: low._started(inst, [operand], operand),
 }

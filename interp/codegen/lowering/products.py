@@ -14,6 +14,9 @@ from hlotool.ir.graph import Inst, Instruction
 from hlotool.ir.infer.linalg import free_dims
 from hlotool.ir.types import ElementType, wider
 
+_FAR_BYTES = 1024
+_FEW_COLUMNS = 64
+_MOST_SUMMED_TERMS = 512  # up to here, packing panels costs more than the product
 _LEAST_COLUMNS = 4
 _UNPACKED_ROWS = 8  # up to here, the matrix kernel may read a large right operand where it lies
 _FEW_ROWS = 16  # up to here, reading the right operand takes longer than the arithmetic
@@ -41,14 +44,14 @@ def _laid_out(x: Node, cuts: tuple[int, int], copied: bool = False) -> tuple[Nod
 def _has_far_steps(left: Node, batch: int, depth: int) -> bool:
     """Whether neighbours along the depth lie far apart in memory."""
     *_, (_, _, left_depth) = _laid_out(left, (batch, len(left.dims) - depth))
-    return abs(left_depth[-1][1]) * left.type.bytes >= 1024
+    return abs(left_depth[-1][1]) * left.type.bytes >= _FAR_BYTES
 
 
 def _needs_copy(left: Node, right: Node, batch: int, depth: int) -> tuple[bool, bool]:
     """Whether each operand must first be laid out afresh for the matrix kernel to read it well."""
     *_, (_, _, columns) = _laid_out(right, (batch, batch + depth))
     # Far-apart steps land in few cache sets, which only matters if each is read for many columns.
-    scattered = _has_far_steps(left, batch, depth) and math.prod(right.dims[batch + depth :]) > 64
+    scattered = _has_far_steps(left, batch, depth) and math.prod(right.dims[batch + depth :]) > _FEW_COLUMNS
     return scattered, len(columns) > 1 or columns[0][1] != 1
 
 
@@ -58,7 +61,7 @@ def _is_matrix_product(left: Node, right: Node, batch: int, depth: int) -> bool:
     rows, length, columns = map(math.prod, (left.dims[batch:split], left.dims[split:], right.dims[batch + depth :]))
     is_real = left.type.kind not in ("complex", "pred")
     is_thick = rows >= 2 and columns >= _LEAST_COLUMNS and length >= 2
-    return is_real and is_thick and rows * columns * length > 512 and left.size > 0
+    return is_real and is_thick and rows * columns * length > _MOST_SUMMED_TERMS and left.size > 0
 
 
 def _summed(b: LoweringBuilder, left: Node, right: Node, batch: int, depth: int, order: Sequence[int]) -> Node:

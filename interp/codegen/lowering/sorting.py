@@ -25,7 +25,8 @@ def _unsigned_key(b: LoweringBuilder, x: Node, total: bool, descending: bool) ->
         else:
             x, bits = key, key.type.bits
     unsigned = TYPES_BY_TEXT[f"u{bits}"]
-    flips = (1 << bits - 1) * x.type.is_signed ^ ((1 << bits) - 1) * descending
+    sign_bit, all_bits = 1 << (bits - 1), (1 << bits) - 1
+    flips = (sign_bit if x.type.is_signed else 0) ^ (all_bits if descending else 0)
     return op("xor", b.convert(x, unsigned), b.number(flips, unsigned))
 
 

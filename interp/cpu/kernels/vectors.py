@@ -13,6 +13,8 @@ _FREE = frozenset(["variable", "constant", "argument", "load", "copy", "bitcast-
 _INSTRUCTIONS = {"divide": 6, "sqrt": 8, "rsqrt": 12, "maximum": 4, "minimum": 4, "quotient": 5, "modulo": 6}
 _LONG_CHAINS = ("tanh",)  # each step needs the one before, down to a division; only more lanes fill the time
 _WORTH_UNROLLING = 2048  # steps; below, the time to compile matters more
+# In instructions. The longer a loop's body, the fewer copies of it are worth their compile time.
+_SHORT_BODY, _MIDDLING_BODY, _LONG_BODY = 80, 500, 1500
 _WORTH_MORE_UNROLLING = 1 << 18
 
 
@@ -115,6 +117,6 @@ def _registers(nest: Nest, instructions: float) -> int:
     if len(nest.inits) > 1:
         return 1  # more accumulators would not stay in registers
     waits = any(expr.variables and expr.op in _LONG_CHAINS for expr in nest.expressions)
-    if waits and not nest.serial and instructions <= 80 and nest.count(nest.outer) >= _WORTH_MORE_UNROLLING:
+    if waits and not nest.serial and instructions <= _SHORT_BODY and nest.count(nest.outer) >= _WORTH_MORE_UNROLLING:
         return 8
-    return 4 if instructions <= 500 else 2 if instructions <= 1500 else 1
+    return 4 if instructions <= _MIDDLING_BODY else 2 if instructions <= _LONG_BODY else 1

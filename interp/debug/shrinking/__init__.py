@@ -6,19 +6,19 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
+from hlotool.interp.base.arguments import ArgumentChecker
+from hlotool.interp.base.system import check_memory
+from hlotool.interp.base.values import Value, flatten
 from hlotool.interp.debug.shrinking.case import Case, Draft
 from hlotool.interp.debug.shrinking.faults import symptom_for
 from hlotool.interp.debug.shrinking.search import Search
 from hlotool.interp.debug.shrinking.values import Values
-from hlotool.interp.runtime.arguments import ArgumentChecker
 from hlotool.interp.runtime.inputs import device_arguments
 from hlotool.interp.runtime.job import Job, make_job
-from hlotool.interp.runtime.system import check_memory
-from hlotool.interp.runtime.values import Value, flatten
 from hlotool.ir.errors import HloError, InputError
 from hlotool.ir.graph import Module
+from hlotool.passes.placing.placement import place
 from hlotool.passes.spmd.grid import Grid
-from hlotool.passes.spmd.placement import place
 from hlotool.passes.verify import UNKNOWN_RULES, verified
 
 # A cut can make a loop endless, so a candidate's runs get only so much longer than the first test took.

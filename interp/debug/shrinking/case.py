@@ -1,11 +1,11 @@
 """A module with its arguments, and a draft of a smaller one."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from hlotool.interp.base.values import Array, Value
 from hlotool.interp.reference.numbers import widen
-from hlotool.interp.runtime.values import Array, Value
-from hlotool.ir.common import NO_COMMON
+from hlotool.ir.common import NO_COMMON, Common
 from hlotool.ir.effects import Effects
 from hlotool.ir.graph import Computation, Inst, Module, callees_first
 from hlotool.ir.literal import Literal
@@ -57,7 +57,7 @@ class Draft:
     """Edits a copy of a case. Methods take instructions of the copy."""
 
     def __init__(self, case: Case) -> None:
-        self.edit = Rewriter(case.module)
+        self.edit = Rewriter(case.module, checked=False)
         self.module = self.edit.module
         self.copies = dict(zip(case.module.instructions(), self.module.instructions(), strict=True))
         self.columns = dict(zip(self.module.entry.parameters, case.columns, strict=True))
@@ -66,7 +66,7 @@ class Draft:
         """For an instruction of the entry."""
         parameter = self.edit.at(inst).parameter(len(inst.parent.parameters), inst.shape)
         self.edit.replace(inst, parameter)
-        parameter.common = NO_COMMON.replace(sharding=inst.common.sharding) if inst.common.sharding else NO_COMMON
+        self.edit.change(parameter, common=Common(sharding=inst.common.sharding) if inst.common.sharding else NO_COMMON)
         self.columns[parameter] = column
 
     def as_constant(self, inst: Inst, value: Array) -> None:
@@ -76,13 +76,6 @@ class Draft:
         if shape is not inst.shape:
             new = self.edit.emit("broadcast", new, shape=inst.shape, origin=inst)
         self.edit.replace(inst, new)
-
-    def drop_parameters(self, unused: Iterable[Inst]) -> None:
-        entry = self.module.entry
-        for parameter in unused:
-            entry.remove(parameter)
-        for number, parameter in enumerate(entry.parameters):
-            parameter.attrs = parameter.attrs.replace(number=number)
 
     def finish(self) -> Case:
         """Without what nothing needs, and without what the header says of the old signature."""

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
+from hlotool.interp.base.values import one_array, parts_of
 from hlotool.interp.debug.shrinking.case import Case, Column, Draft
 from hlotool.interp.debug.shrinking.values import Values
-from hlotool.ir.common import NO_COMMON
+from hlotool.ir.common import NO_COMMON, Common
 from hlotool.ir.graph import Computation, Inst, Module, callees_first
 from hlotool.ir.op import Trait
 from hlotool.ir.shape import compatible
@@ -23,7 +24,7 @@ def with_results(case: Case, results: Sequence[Inst]) -> Case:
     """With these instructions of the entry for its results."""
     draft = Draft(case)
     own = [draft.copies[each] for each in results]
-    draft.module.entry.root = own[0] if len(own) == 1 else draft.edit.emit("tuple", *own, name="results")
+    draft.edit.set_root(own[0] if len(own) == 1 else draft.edit.emit("tuple", *own, name="results"))
     return draft.finish()
 
 
@@ -39,13 +40,9 @@ def loop_control(module: Module) -> set[Inst]:
     """The instructions inside loops on which their ends depend. To cut one would mostly make a loop endless."""
     dataflow, loops = Dataflow(callers_of(module)), [each for each in module.instructions() if each.opcode == "while"]
     inside = set(callees_first(callee for loop in loops for callee in loop.called))
-    pending, seen = [Part(loop.attrs.condition.root) for loop in loops], set[Part]()
-    while pending:
-        part = pending.pop()._replace(calls=())
-        if part not in seen and part.inst.parent in inside:
-            seen.add(part)
-            pending += dataflow.sources(part)
-    return {part.inst for part in seen}
+    tests = [Part(loop.attrs.condition.root) for loop in loops]
+    upstream = dataflow.upstream(tests, lambda inst: inst.parent in inside)
+    return {part.inst for part, _ in upstream if part.inst.parent in inside}
 
 
 def with_values_given(case: Case, chosen: Sequence[Inst], values: Values, as_parameters: bool) -> Case:
@@ -72,18 +69,18 @@ def with_arguments_as_constants(case: Case, parameters: Sequence[Inst]) -> Case:
     own = [draft.copies[each] for each in parameters]
     for parameter in own:
         _as_constant(draft, parameter, draft.columns[parameter])
-    draft.drop_parameters(own)
+    draft.edit.remove_parameters(own)
     return draft.finish()
 
 
 def _as_constant(draft: Draft, inst: Inst, column: Column) -> None:
-    value = column[0]
+    value = one_array(column[0])
     draft.as_constant(inst, value if value.size <= LARGEST_CONSTANT else value.reshape(-1)[:1])
 
 
 def without_parameters(case: Case, unused: Sequence[Inst]) -> Case:
     draft = Draft(case)
-    draft.drop_parameters([draft.copies[each] for each in unused])
+    draft.edit.remove_parameters([draft.copies[each] for each in unused])
     return draft.finish()
 
 
@@ -120,15 +117,11 @@ def opened(case: Case, callers: Sequence[Inst], branch: int = 0) -> Case:
 
 
 def _copier(draft: Draft, caller: Inst) -> Callable[[Inst, list[Inst]], Inst]:
-    computation = draft.edit.at(caller).computation
-
     def copy(inst: Inst, operands: list[Inst]) -> Inst:
         if inst.opcode == "get-tuple-element" and operands[0].opcode == "tuple":
             element: Inst = operands[0].operands[inst.attrs.index]
             return element
-        new = computation.add(inst.copy(operands))
-        new.name = draft.edit.names.fresh(inst.name)
-        return new
+        return draft.edit.copy(inst, *operands, origin=caller)
 
     return copy
 
@@ -148,8 +141,8 @@ def as_entry(case: Case, computation: Computation, columns: Sequence[Column]) ->
     for inst in entry.instructions:
         source = inst.operands[0] if inst.opcode == "get-tuple-element" else None
         if source in draft.columns and source:
-            draft.as_parameter(inst, [value[inst.attrs.index] for value in draft.columns[source]])
-    draft.drop_parameters([each for each in entry.parameters if not each.users and each is not entry.root])
+            draft.as_parameter(inst, [parts_of(value)[inst.attrs.index] for value in draft.columns[source]])
+    draft.edit.remove_parameters([each for each in entry.parameters if not each.users and each is not entry.root])
     return draft.finish()
 
 
@@ -159,9 +152,8 @@ def without_annotations(case: Case, kinds: Sequence[str]) -> Case:
     module, fields = draft.module, set(kinds)
     for inst in module.instructions():
         kept = {name: getattr(inst.common, name) for name in inst.common.field_names if name not in fields}
-        inst.common = type(NO_COMMON)(**{name: each for name, each in kept.items() if each != getattr(NO_COMMON, name)})
-        if "control" in fields:
-            inst.parent.set_control_predecessors(inst, ())
+        common = Common(**{name: each for name, each in kept.items() if each != getattr(NO_COMMON, name)})
+        draft.edit.change(inst, common=common, after=() if "control" in fields else None)
     if "metadata" in fields:
         module.stack_frames = None
     if "devices" in fields:

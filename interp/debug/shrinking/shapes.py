@@ -4,9 +4,9 @@ import math
 from contextlib import suppress
 from typing import Any
 
+from hlotool.interp.base.values import Value, literal_value, one_array
 from hlotool.interp.debug.shrinking.case import Case, Draft
 from hlotool.interp.reference.numbers import widen
-from hlotool.interp.runtime.values import Value, literal_value
 from hlotool.ir.cursor import result_shape
 from hlotool.ir.errors import HloError
 from hlotool.ir.graph import Inst, Module
@@ -34,13 +34,15 @@ def resized(case: Case, old: int, new: int, from_end: bool = False) -> Case:
         return value[tuple(kept if size == old else slice(None) for size in value.shape)].copy()
 
     for inst in draft.module.instructions():
-        inst.shape = _resized_shape(inst.shape, old, new)
+        draft.edit.change(inst, shape=_resized_shape(inst.shape, old, new))
         if inst.opcode == "constant" and inst.shape.is_array and old in inst.attrs.literal.shape.dims:
             literal = inst.attrs.literal
-            values = None if literal.is_elided else widen(cropped(literal_value(literal))).reshape(-1).tolist()
-            inst.attrs = inst.attrs.replace(literal=Literal(inst.shape, values))
-        inst.attrs = _resized_attrs(inst, old, new)
-        inst.shape = _fitted_shape(inst)
+            values = (
+                None if literal.is_elided else widen(one_array(cropped(literal_value(literal)))).reshape(-1).tolist()
+            )
+            draft.edit.change(inst, literal=Literal(inst.shape, values))
+        draft.edit.change(inst, attrs=_resized_attrs(inst, old, new))
+        draft.edit.change(inst, shape=_fitted_shape(inst))
     draft.columns = {parameter: list(map(cropped, column)) for parameter, column in draft.columns.items()}
     return draft.finish()
 

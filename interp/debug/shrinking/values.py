@@ -2,12 +2,12 @@
 
 from contextlib import suppress
 
+from hlotool.interp.base.values import Value, misfit, unflatten
 from hlotool.interp.debug.nans import holds
 from hlotool.interp.debug.shrinking.case import Column
 from hlotool.interp.debug.watch import Event, Name, Room, name_of, watch
 from hlotool.interp.runtime.inputs import filled
 from hlotool.interp.runtime.job import Job
-from hlotool.interp.runtime.values import Value, misfit, unflatten
 from hlotool.ir.errors import HloError
 from hlotool.ir.graph import Computation, Inst
 

@@ -6,7 +6,7 @@ from enum import Enum, auto
 import numpy as np
 
 from hlotool.interp.devices.dry.facts import Devices, Fact, Facts
-from hlotool.interp.devices.dry.plans import Plans, Step
+from hlotool.interp.devices.dry.plans import PlannedInstruction, Plans
 from hlotool.ir.graph import Computation, Inst
 
 
@@ -27,21 +27,26 @@ class Role(Enum):
 _TRIALS = (Role.TRIED_BRANCH, Role.TRIED_BODY, Role.TRIED_TEST)
 
 
-class Frame:
+class Activation:
     """One computation under way."""
 
     __slots__ = ("carried", "computation", "count", "position", "role", "steps", "times", "values")
 
     def __init__(
-        self, computation: Computation, steps: list[Step], values: dict[Inst, Fact], role: Role, times: int
+        self,
+        computation: Computation,
+        steps: list[PlannedInstruction],
+        values: dict[Inst, Fact],
+        role: Role,
+        times: int,
     ) -> None:
         self.computation, self.steps, self.values, self.role = computation, steps, values, role
         self.times = times  # for how many real visits this one stands
         self.position = self.count = 0
         self.carried: Fact = ()
 
-    def copy(self) -> "Frame":
-        twin = Frame(self.computation, self.steps, dict(self.values), self.role, self.times)
+    def copy(self) -> "Activation":
+        twin = Activation(self.computation, self.steps, dict(self.values), self.role, self.times)
         twin.position, twin.count, twin.carried = self.position, self.count, self.carried
         return twin
 
@@ -54,7 +59,7 @@ class Frame:
 class Cohort:
     """Devices at one place of one program. With no frames, they are about to begin a graph."""
 
-    def __init__(self, devices: Devices, program: int, graph: int, plans: Plans, frames: list[Frame]) -> None:
+    def __init__(self, devices: Devices, program: int, graph: int, plans: Plans, frames: list[Activation]) -> None:
         self.devices, self.program, self.graph, self.plans, self.frames = devices, program, graph, plans, frames
         self.has_paused = False  # it has let the others catch up, and must now go on
 
@@ -63,7 +68,7 @@ class Cohort:
         return len(self.devices) == self.plans.grid.size
 
     @property
-    def step(self) -> Step:
+    def step(self) -> PlannedInstruction:
         frame = self.frames[-1]
         return frame.steps[frame.position]
 
@@ -78,9 +83,9 @@ class Cohort:
 
     def enter(
         self, callee: Computation, arguments: Iterable[Fact], role: Role, count: int = 0, carried: Fact = ()
-    ) -> Frame:
+    ) -> Activation:
         values = dict(zip(callee.parameters, arguments, strict=False))
-        frame = Frame(callee, self.plans.steps(callee), values, role, self.frames[-1].times if self.frames else 1)
+        frame = Activation(callee, self.plans.steps(callee), values, role, self.frames[-1].times if self.frames else 1)
         frame.count, frame.carried = count, carried
         self.frames.append(frame)
         return frame

@@ -1,9 +1,11 @@
 """Works out facts from facts, for a set of devices that run the same instructions. It meets nobody."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
 
 import numpy as np
 
+from hlotool.interp.base.values import Array, Value, one_array
 from hlotool.interp.devices.dry.facts import (
     Devices,
     Each,
@@ -13,18 +15,20 @@ from hlotool.interp.devices.dry.facts import (
     element,
     is_known,
     leaves,
+    part_of,
     same,
     value_on,
 )
 from hlotool.interp.devices.dry.plans import Plans
 from hlotool.interp.reference.evaluator import branch_index
 from hlotool.interp.reference.kernels import bind
-from hlotool.interp.runtime.values import Array, Value
 from hlotool.ir.errors import UnsupportedError
 from hlotool.ir.graph import Computation, Inst
 from hlotool.ir.op import Trait
+from hlotool.ir.ops import is_stop
+from hlotool.ir.tree import PASSING_ON, passed_on, start_state
 from hlotool.passes.analysis.calls import plain_callee
-from hlotool.passes.spmd.meetings import is_stop
+from hlotool.passes.spmd.agreement import after_collective
 from hlotool.passes.spmd.regions import SHARD_MAP
 
 _MOST_TRIPS = 10_000  # of a loop that meets nobody, before its state is taken for unknown
@@ -60,6 +64,11 @@ class Deducer:
         for index in np.unique(picks):
             yield int(index), devices[picks == index]
 
+    def split_by(self, test: Same | Each, devices: Devices) -> tuple[Devices | None, Devices | None]:
+        """The devices on which a known test holds, and those on which it does not. None where there are none."""
+        takers = dict(self.branches(test, 2, devices))
+        return takers.get(0), takers.get(1)
+
     def _call(self, computation: Computation, arguments: Sequence[Fact], devices: Devices) -> Fact:
         anything = self.facts.anything
         if self.work > self._work_limit:
@@ -72,15 +81,14 @@ class Deducer:
 
     def _result(self, inst: Inst, operands: Sequence[Fact], devices: Devices) -> Fact:
         self.work += 1
+        if inst.opcode in PASSING_ON:
+            return passed_on(inst, operands, part_of)
         match inst.opcode:
-            case "get-tuple-element":
-                return element(operands[0], inst.attrs.index)
-            case "tuple":
-                return tuple(operands)
             case "constant":
                 return self._constant(inst)
             case "replica-id" | "partition-id":
-                ids = divmod(self.facts.everyone, self.plans.grid.partitions)[inst.opcode == "partition-id"]
+                replicas, partitions = divmod(self.facts.everyone, self.plans.grid.partitions)
+                ids = replicas if inst.opcode == "replica-id" else partitions
                 return self.facts.each(ids.astype(np.uint32), devices)
             case "conditional":
                 return self._conditional(inst, operands, devices)
@@ -88,45 +96,28 @@ class Deducer:
                 return self._while(inst, operands[0], devices)
             case "async-start":
                 return self.started(inst, operands, self._call(inst.attrs.calls, operands, devices))
-            case "async-update" | "all-reduce-done":
-                return operands[0]
-            case "async-done" | "all-gather-done" | "collective-permute-done":
-                return element(operands[0], 1)
             case "copy-start":
-                return operands[0], operands[0], Unknown(None)
-            case "copy-done":
-                return element(operands[0], 0)
+                return self.started(inst, operands, operands[0])
         if callee := plain_callee(inst):
             return self._call(callee, operands, devices)
-        if Trait.IDENTITY in inst.op.traits and (inst.shape.is_tuple or inst.opcode != "copy"):
+        if inst.opcode == "copy" and inst.shape.is_tuple:
             return operands[0]
         if is_stop(inst):
             return self.after_meeting(inst, operands, devices)
         return self.facts.anything if self.plans.is_impure(inst) else self._computed(inst, operands, devices)
 
     def started(self, inst: Inst, operands: Sequence[Fact], result: Fact) -> Fact:
-        """The state of an async call."""
-        return (tuple(operands), result, *(Unknown(None) for _ in inst.shape.elements[2:]))
+        return start_state(inst, operands, result, lambda context: Unknown(None))
 
     def after_meeting(self, inst: Inst, operands: Sequence[Fact], devices: Devices) -> Fact:
-        """Who is sure to get the same from a collective: a group's members, and groups that put in the same."""
-        opcode = inst.opcode.removesuffix("-start")
+        """Who is sure to get the same from a collective."""
         if inst.op is SHARD_MAP:
             return Unknown(None)
-        if opcode not in ("all-reduce", "all-gather", "collective-broadcast"):
+        if Trait.SAME_IN_GROUP not in inst.op.traits:
             return self.facts.anything
-        given = np.full(self.facts.count, -1)  # of the other devices, nothing is known
-        classes = self.facts.classes(operands)
-        given[devices] = 0 if classes is None else classes[devices]
-        numbers: dict[bytes | int, int] = {-1: 0}  # a device in no group gets zeros
-        found = np.zeros(self.facts.count, np.intp)
-        for number, group in enumerate(map(list, self.plans.site(inst).groups)):
-            own = given[group]
-            found[group] = numbers.setdefault(number if own.min() < 0 else own.tobytes(), len(numbers))
-        result = Unknown(np.unique(found, return_inverse=True)[1])
-        if inst.opcode == "all-gather-start":
-            return (self.facts.anything, *self.started(inst, operands, result)[1:])
-        return result
+        given = self.facts.classes_on(operands, devices)
+        result = Unknown(np.array(after_collective(self.plans.site(inst).groups, given)))
+        return self.started(inst, [self.facts.anything] * len(operands), result)
 
     def _constant(self, inst: Inst) -> Fact:
         if inst not in self._constants:
@@ -136,7 +127,7 @@ class Deducer:
 
     def _kernel(self, inst: Inst) -> Callable[..., Value] | None:
         if inst not in self._kernels:
-            is_plain = self.plans.is_small(inst, False) and inst.opcode not in ("set-dimension-size", "dynamic-reshape")
+            is_plain = self.plans.is_small(inst, False) and not inst.is_dynamic
             try:
                 self._kernels[inst] = bind(inst) if is_plain else None
             except UnsupportedError:
@@ -152,7 +143,7 @@ class Deducer:
         if not self.plans.is_small(inst, differs=True):
             return self.facts.unknown(*operands)
         if Trait.ELEMENTWISE in inst.op.traits and all(each.shape.dims == inst.shape.dims for each in inst.operands):
-            return self.facts.each(kernel(*map(self.facts.rows, operands)), devices)
+            return self.facts.each(one_array(kernel(*map(self.facts.rows, operands))), devices)
         classes = self.facts.classes(operands)
         assert classes is not None
         _, firsts, choices = np.unique(classes[devices], return_index=True, return_inverse=True)
@@ -162,15 +153,13 @@ class Deducer:
 
     def _conditional(self, inst: Inst, operands: Sequence[Fact], devices: Devices) -> Fact:
         (selector, *arguments), branches = operands, inst.attrs.branches
+        if not isinstance(selector, Same | Each):
+            results = [self._call(branch, [each], devices) for branch, each in zip(branches, arguments, strict=True)]
+            return reduce(lambda first, second: self.facts.either(first, second, selector), results)
         result = None
-        if isinstance(selector, Unknown):
-            for branch, argument in zip(branches, arguments, strict=True):
-                own = self._call(branch, [argument], devices)
-                result = own if result is None else self.facts.either(result, own, selector)
-            return result
         for index, takers in self.branches(selector, len(branches), devices):
             result = self._merged(result, self._call(branches[index], [arguments[index]], takers), takers)
-        return result
+        return self.facts.anything if result is None else result
 
     def _merged(self, result: Fact | None, own: Fact, devices: Devices) -> Fact:
         return own if result is None else self.facts.merged(result, own, devices)
@@ -180,13 +169,13 @@ class Deducer:
         # A loop with meetings comes here only to be summed up, and its trips are no help with that.
         for _ in range(0 if self.plans.meets(loop) else _MOST_TRIPS):
             test = self._call(loop.attrs.condition, [state], devices)
-            if isinstance(test, Unknown):
+            if not isinstance(test, Same | Each):
                 break
-            going_on, leaving = map(dict(self.branches(test, 2, devices)).get, (0, 1))
+            going_on, leaving = self.split_by(test, devices)
+            if going_on is None:
+                return self._merged(result, state, devices)
             if leaving is not None:
                 result = self._merged(result, state, leaving)
-            if going_on is None:
-                return result
             state, devices = self._call(loop.attrs.body, [state], going_on), going_on
         return self._merged(result, self.facts.either(state, *self._whole_loop(loop, state, devices)), devices)
 
@@ -198,7 +187,7 @@ class Deducer:
             state = self.facts.either(state, self._call(loop.attrs.body, [state], devices))
         return state, self._call(loop.attrs.condition, [state], devices)
 
-    def _precision(self, state: Fact, devices: Devices) -> list[tuple[Fact, int]]:
+    def _precision(self, state: Fact, devices: Devices) -> list[tuple[Fact | None, int]]:
         """What must stop changing: which leaves are known, and into how many classes the others part the devices."""
         return [
             (None, self.facts.class_count(leaf, devices)) if isinstance(leaf, Unknown) else (leaf, 0)
@@ -209,6 +198,6 @@ class Deducer:
 def tickets_of(context: Fact, devices: Devices) -> Array | None:
     """Each device's ticket in the state of a send or a recv, if that is known."""
     ticket = element(context, 1)
-    if isinstance(ticket, Unknown):
+    if not isinstance(ticket, Same | Each):
         return None
     return ticket.arrays[devices] if isinstance(ticket, Each) else np.full(len(devices), ticket.array)

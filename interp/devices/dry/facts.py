@@ -1,11 +1,12 @@
 """What a dry run knows of a value on a set of devices: its elements, or else which devices are sure to agree on it."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
-from hlotool.interp.runtime.values import Array, Value
+from hlotool.interp.base.values import Array, Value, one_array
+from hlotool.ir import tree
+from hlotool.passes.spmd.agreement import UNKNOWN
 
 # Tables indexed by a device's id are of this order. Anything larger is taken for data.
 _MOST_ELEMENTS = 1 << 14
@@ -43,24 +44,21 @@ class Unknown:
 
 
 Leaf = Same | Each | Unknown
-Fact = Any  # a leaf, or a tuple of facts
+Fact = tree.Tree[Leaf]
 Devices = Array  # their numbers, in ascending order
 
 
 def element(fact: Fact, index: int) -> Fact:
-    return fact[index] if isinstance(fact, tuple) else _part_of(fact)
+    return tree.part_at(fact, (index,), part_of)
 
 
-def _part_of(whole: Unknown) -> Unknown:
-    return Unknown(whole.classes)
+def part_of(whole: Leaf) -> Leaf:
+    """Only what is unknown stands for a whole tuple."""
+    return Unknown(whole.classes) if isinstance(whole, Unknown) else whole
 
 
 def leaves(facts: Iterable[Fact]) -> Iterator[Leaf]:
-    for fact in facts:
-        if isinstance(fact, tuple):
-            yield from leaves(fact)
-        else:
-            yield fact
+    return tree.leaves(tuple(facts))
 
 
 def is_known(facts: Iterable[Fact]) -> bool:
@@ -71,6 +69,7 @@ def value_on(fact: Fact, device: int) -> Value:
     """The value of a fact that is known."""
     if isinstance(fact, tuple):
         return tuple(value_on(each, device) for each in fact)
+    assert not isinstance(fact, Unknown)
     return fact.array if isinstance(fact, Same) else fact.arrays[device, ...]
 
 
@@ -93,8 +92,9 @@ class Facts:
         """Whether an array of so many elements is worth knowing."""
         return size <= _MOST_ELEMENTS and (not differs or size * self.count <= _MOST_ELEMENTS_ON_ALL)
 
-    def rows(self, leaf: Same | Each) -> Array:
-        """A known leaf with a row for each device."""
+    def rows(self, leaf: Fact) -> Array:
+        """A known array with a row for each device."""
+        assert isinstance(leaf, Same | Each)
         return leaf.arrays if isinstance(leaf, Each) else np.broadcast_to(leaf.array, (self.count, *leaf.array.shape))
 
     def each(self, arrays: Array, devices: Devices) -> Same | Each:
@@ -111,7 +111,7 @@ class Facts:
             return Unknown(None)
         index = np.zeros(self.count, np.intp)
         index[devices] = choices
-        return self.each(np.stack(values)[index], devices)
+        return self.each(np.stack(list(map(one_array, values)))[index], devices)
 
     def classes(self, facts: Iterable[Fact]) -> Array | None:
         """Numbers that are equal for devices that agree on all of the facts. None if all do."""
@@ -125,6 +125,12 @@ class Facts:
             if own is not None and own is not found:
                 found = own if found is None else _numbered(found * self.count + own)
         return found
+
+    def classes_on(self, facts: Iterable[Fact], devices: Devices) -> list[int]:
+        """The same for each device of the grid, of which only `devices` hold the facts."""
+        known, found = self.classes(facts), np.full(self.count, UNKNOWN)
+        found[devices] = 0 if known is None else known[devices]
+        return list(found.tolist())
 
     def unknown(self, *facts: Fact) -> Unknown:
         """What is computed from the facts alone, in the same way on every device."""
@@ -160,7 +166,7 @@ def _where_they_differ(first: Fact, second: Fact, combine: Callable[[Leaf, Leaf]
     if first is second:
         return first
     if isinstance(first, tuple) or isinstance(second, tuple):
-        length = len(first if isinstance(first, tuple) else second)
+        length = max(len(each) for each in (first, second) if isinstance(each, tuple))
         return tuple(_where_they_differ(element(first, at), element(second, at), combine) for at in range(length))
     if isinstance(first, Same) and isinstance(second, Same) and first.array.tobytes() == second.array.tobytes():
         return first

@@ -4,13 +4,14 @@ import time
 from collections import Counter
 from collections.abc import Iterable
 
+from hlotool.interp.base.engine import Trace
+from hlotool.interp.base.host import out_of_time
 from hlotool.interp.devices.dry.plans import Plans
 from hlotool.interp.devices.dry.report import Decision, Traffic
-from hlotool.interp.runtime.engine import Trace
-from hlotool.interp.runtime.host import out_of_time
 from hlotool.ir.errors import LimitError
 from hlotool.ir.graph import Inst
 from hlotool.ir.groups import Groups
+from hlotool.passes.analysis.origin import source_line
 
 _MOST_WORK = 5_000_000  # loops are summed up long before, so only calls that multiply come to this
 
@@ -70,7 +71,7 @@ class Findings:
                 for group in groups or sorted(tally.of_some):
                     lists.setdefault(tally.of_all + tally.of_some[group], []).append(group)
                 by_count = {count: tuple(alike) for count, alike in lists.items()}
-            origin, size = plans.module.python_line(inst), operand_bytes(inst)
+            origin, size = source_line(plans.module, inst), operand_bytes(inst)
             rows += [
                 Traffic(inst, origin, plans.grid, alike, count, size, tally.data_decides)
                 for count, alike in by_count.items()

@@ -3,20 +3,19 @@
 from collections.abc import Sequence
 from enum import Enum, auto
 
-import numpy as np
-
-from hlotool.interp.devices.dry.cohorts import Cohort, Frame, Role
+from hlotool.interp.devices.dry.cohorts import Activation, Cohort, Role
 from hlotool.interp.devices.dry.deduction import Deducer
-from hlotool.interp.devices.dry.facts import Fact, Unknown
+from hlotool.interp.devices.dry.facts import Devices, Each, Fact, Same
 from hlotool.interp.devices.dry.findings import Findings
 from hlotool.interp.devices.dry.plans import Plans
 from hlotool.interp.devices.dry.report import Decision
 from hlotool.ir.errors import Note, UnsupportedError
 from hlotool.ir.graph import Inst
+from hlotool.ir.ops import is_stop
 from hlotool.passes.analysis.calls import plain_callee
-from hlotool.passes.spmd.meetings import is_stop
+from hlotool.passes.placing.rendezvous import Rendezvous
+from hlotool.passes.spmd.agreement import disagreeing_pair
 from hlotool.passes.spmd.regions import SHARD_MAP
-from hlotool.passes.spmd.rendezvous import Rendezvous
 from hlotool.passes.spmd.transfers import TRANSFERS
 
 # A loop is followed trip by trip until it, or the whole run, is past these. The rest is treated as if data decided it.
@@ -96,7 +95,7 @@ class _Stepper:
 
     def _branch(self, inst: Inst, operands: list[Fact]) -> Halt | None:
         cohort, branches, (selector, *arguments) = self.cohort, inst.attrs.branches, operands
-        if not isinstance(selector, Unknown):
+        if isinstance(selector, Same | Each):
             for index, devices in list(self.deducer.branches(selector, len(branches), cohort.devices)):
                 self._part(devices).enter(branches[index], [arguments[index]], Role.CALL)
         elif self._pauses():
@@ -106,7 +105,7 @@ class _Stepper:
             cohort.enter(branches[0], arguments[:1], Role.TRIED_BRANCH)
         return None
 
-    def _part(self, devices: Fact) -> Cohort:
+    def _part(self, devices: Devices) -> Cohort:
         part = self.cohort.part(devices)
         if part is not self.cohort:
             self.parted.append(part)
@@ -127,7 +126,7 @@ class _Stepper:
             cohort.give(self.facts.anything)
         return None
 
-    def _leave(self, frame: Frame) -> Halt | None:
+    def _leave(self, frame: Activation) -> Halt | None:
         """Go on after the innermost computation has ended."""
         cohort, result = self.cohort, frame.values.get(frame.computation.root, self.facts.anything)
         if frame.role is Role.TEST:
@@ -156,7 +155,7 @@ class _Stepper:
                 cohort.give(frame.carried)
         return None
 
-    def _after_tried_branch(self, inst: Inst, frame: Frame, result: Fact) -> None:
+    def _after_tried_branch(self, inst: Inst, frame: Activation, result: Fact) -> None:
         (selector, *arguments), index = self.cohort.operands(), frame.count + 1
         if frame.count:
             result = self.facts.either(frame.carried, result, selector)
@@ -165,15 +164,18 @@ class _Stepper:
         else:
             self.cohort.give(result)
 
-    def _after_test(self, frame: Frame, test: Fact) -> Halt | None:
+    def _after_test(self, frame: Activation, test: Fact) -> Halt | None:
         cohort, state = self.cohort, frame.carried
-        ways = {} if isinstance(test, Unknown) else dict(self.deducer.branches(test, 2, cohort.devices))
-        is_too_long = 0 in ways and (frame.count >= MOST_TRIPS or self.findings.work > _MOST_WORK)
-        if (not ways or is_too_long) and self._pauses():
+        going_on, leaving = (
+            self.deducer.split_by(test, cohort.devices) if isinstance(test, Same | Each) else (None, None)
+        )
+        is_known = going_on is not None or leaving is not None
+        is_too_long = going_on is not None and (frame.count >= MOST_TRIPS or self.findings.work > _MOST_WORK)
+        if (not is_known or is_too_long) and self._pauses():
             return Halt.PAUSE
         cohort.frames.pop()
         loop = cohort.step.inst
-        if not ways or is_too_long:
+        if not is_known or is_too_long:
             always, test = self.deducer.whole_loop(loop, state, cohort.devices)
             question = "data decides how often {} runs"
             if is_too_long:
@@ -183,9 +185,9 @@ class _Stepper:
             self._decide(loop, question, test)
             cohort.enter(loop.attrs.body, [always], Role.TRIED_BODY, carried=self.facts.either(state, always, test))
             return None
-        if 1 in ways:
-            self._part(ways[1]).give(state)
-        if 0 in ways:
+        if leaving is not None:
+            self._part(leaving).give(state)
+        if going_on is not None:
             cohort.enter(loop.attrs.body, [state], Role.BODY, frame.count)
         return None
 
@@ -202,10 +204,8 @@ class _Stepper:
 
     def _doubt(self, stops: list[Inst], decider: Fact) -> str | None:
         """Why the devices that meet at some of the stops may not decide alike, if they may not."""
-        grid, devices, known = self.plans.grid, self.cohort.devices, self.facts.classes([decider])
-        classes = np.full(grid.size, -1)
-        classes[devices] = 0 if known is None else known[devices]
-        if classes.min() == classes.max():
+        grid, classes = self.plans.grid, self.facts.classes_on([decider], self.cohort.devices)
+        if min(classes) == max(classes):
             return None
         collectives = [stop for stop in stops if stop.opcode not in TRANSFERS]
         groups = [
@@ -215,11 +215,8 @@ class _Stepper:
         ]
         if any(map(_is_between_devices, stops)):
             groups.append(tuple(range(grid.size)))
-        for group in groups:
-            own = classes[list(group)]
-            if own.min() != own.max():
-                pair = sorted([group[own.argmax()], group[own.argmin()]])
-                return f"{grid.names(pair[:1])} and {grid.names(pair[1:])} are not sure to agree, and may then hang"
+        if pair := disagreeing_pair(groups, classes):
+            return f"{grid.names(pair[:1])} and {grid.names(pair[1:])} are not sure to agree, and may then hang"
         return None
 
 

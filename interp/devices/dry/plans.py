@@ -4,32 +4,29 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from hlotool.interp.base.recycling import Recycler
 from hlotool.interp.devices.collectives import Collective
 from hlotool.interp.devices.dry.facts import Facts
-from hlotool.interp.runtime.recycling import Recycler
 from hlotool.ir.effects import Transitive
 from hlotool.ir.graph import Computation, Inst, callees_first
 from hlotool.ir.op import Trait
-from hlotool.ir.ops import has_own_side_effect
+from hlotool.ir.ops import DEVICE_IDS, has_own_side_effect, is_stop
 from hlotool.passes.analysis.calls import callers_of
 from hlotool.passes.analysis.dataflow import Dataflow, Part
 from hlotool.passes.analysis.trips import TripCounts
-from hlotool.passes.spmd.meetings import is_stop
-from hlotool.passes.spmd.placement import Placement
+from hlotool.passes.placing.placement import Placement
 from hlotool.passes.spmd.regions import SHARD_MAP
 from hlotool.passes.spmd.transfers import TRANSFERS
 
-_IDS = ("replica-id", "partition-id")
 
-
-class Step(NamedTuple):
+class PlannedInstruction(NamedTuple):
     inst: Inst
     meets: bool  # it is a collective or a transfer, or calls one
     is_needed: bool  # control flow depends on its result
 
 
 class Plans:
-    """For one placed module."""
+    """Caches which instructions of a placed module a dry run must step through."""
 
     def __init__(self, placement: Placement) -> None:
         self.placement, self.module, self.grid = placement, placement.module, placement.grid
@@ -37,19 +34,19 @@ class Plans:
         self.regions = [Plans(region.placement) for region in placement.regions]
         self.meets = Transitive(self._is_meeting)
         # An op that calls such an instruction, as a map may, is no function of its operands.
-        self.is_impure = Transitive(lambda inst: is_opaque(inst) or is_stop(inst) or inst.opcode in _IDS)
+        self.is_impure = Transitive(lambda inst: is_opaque(inst) or is_stop(inst) or inst.opcode in DEVICE_IDS)
         self._is_irregular = Transitive(self._may_vary)
         self._trip_counts = TripCounts(self.module)
-        self._steps: dict[Computation, list[Step]] = {}
+        self._steps: dict[Computation, list[PlannedInstruction]] = {}
         self._sites: dict[Inst, Collective] = {}
         self._stops: dict[Inst, list[Inst]] = {}
         self._recycler = Recycler()
 
-    def steps(self, computation: Computation) -> list[Step]:
+    def steps(self, computation: Computation) -> list[PlannedInstruction]:
         if computation not in self._steps:
             # An async done may name its start's computation, but does not run it.
             steps = (
-                Step(inst, self.meets(inst) and Trait.RELAY not in inst.op.traits, inst in self.needed)
+                PlannedInstruction(inst, self.meets(inst) and Trait.RELAY not in inst.op.traits, inst in self.needed)
                 for inst in computation.instructions
             )
             self._steps[computation] = [
@@ -66,7 +63,7 @@ class Plans:
         """The collectives and transfers that an instruction calls, without their dones."""
         if inst not in self._stops:
             inner = (each for computation in callees_first(inst.called) for each in computation.instructions)
-            self._stops[inst] = [each for each in inner if self._is_meeting(each) and not _is_collective_done(each)]
+            self._stops[inst] = [each for each in inner if self._is_meeting(each)]
         return self._stops[inst]
 
     def repeats(self, inst: Inst) -> int | None:
@@ -92,15 +89,8 @@ class Plans:
 
     @cached_property
     def needed(self) -> set[Inst]:
-        dataflow, pending = Dataflow(callers_of(self.module)), list(self._deciders())
-        seen = set(pending)
-        while pending:
-            part = pending.pop()
-            if self._depends_on_operands(part.inst):
-                found = {Part(each.inst, each.path) for each in dataflow.sources(part)} - seen
-                seen |= found
-                pending += found
-        return {part.inst for part in seen}
+        upstream = Dataflow(callers_of(self.module)).upstream(self._deciders(), self._depends_on_operands)
+        return {part.inst for part, _ in upstream}
 
     def _deciders(self) -> Iterator[Part]:
         for inst in filter(self.meets, self.module.instructions()):
@@ -140,14 +130,10 @@ class Plans:
 
 def is_opaque(inst: Inst) -> bool:
     """Whether an instruction may give each device something else, whatever its operands are."""
-    if is_stop(inst):
+    if is_stop(inst) or Trait.DONE in inst.op.traits:
         return False
     return inst.opcode == "custom-call" or Trait.UNKNOWN in inst.op.traits or has_own_side_effect(inst)
 
 
 def _by_leaf(instructions: Sequence[Inst]) -> list[Inst]:
     return [inst for inst in instructions for _ in inst.shape.leaves()]
-
-
-def _is_collective_done(inst: Inst) -> bool:
-    return inst.opcode.endswith("-done") and inst.opcode not in TRANSFERS

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from hlotool.ir.errors import Diagnostic, Note, Span
 from hlotool.ir.graph import Inst
 from hlotool.ir.groups import Groups
+from hlotool.passes.placing.lineup import Parting
 from hlotool.passes.spmd.grid import Grid
-from hlotool.passes.spmd.lineup import Parting
 
 
 class Traffic(NamedTuple):
@@ -23,7 +23,7 @@ class Traffic(NamedTuple):
 
     @property
     def opcode(self) -> str:
-        return self.inst.opcode.removesuffix("-start")
+        return self.inst.op.plain
 
     @property
     def total_bytes(self) -> int:

@@ -2,15 +2,15 @@
 
 import numpy as np
 
+from hlotool.interp.base.engine import Trace
 from hlotool.interp.devices.dry.findings import Findings
 from hlotool.interp.devices.dry.flow import Flow
 from hlotool.interp.devices.dry.plans import Plans
 from hlotool.interp.devices.dry.report import DryRun
 from hlotool.interp.devices.dry.walk import Walk
-from hlotool.interp.runtime.engine import Trace
 from hlotool.ir.errors import Diagnostic, HloError, Note
 from hlotool.ir.graph import Module
-from hlotool.passes.spmd.lineup import Lineup, Programs, line_up
+from hlotool.passes.placing.lineup import Lineup, Programs, line_up
 
 _FAULTS_OF_MEETINGS = ("deadlock", "collective-mismatch", "send-recv")
 

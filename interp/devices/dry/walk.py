@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from hlotool.interp.base.values import Value, parts_of
+from hlotool.interp.devices.collectives import Contributions
 from hlotool.interp.devices.dry.cohorts import Cohort, joined
 from hlotool.interp.devices.dry.deduction import tickets_of
 from hlotool.interp.devices.dry.facts import Fact, Facts, Same, Unknown, is_known, leaves, value_on
@@ -12,13 +14,12 @@ from hlotool.interp.devices.dry.flow import Flow, Halt
 from hlotool.interp.devices.dry.plans import Plans
 from hlotool.interp.devices.dry.report import Decision
 from hlotool.interp.devices.regions import split
-from hlotool.interp.runtime.values import Value, unflatten
 from hlotool.ir.errors import HloError, Note
-from hlotool.ir.shape import tuple_shape
-from hlotool.passes.spmd.lineup import Lineup
+from hlotool.ir.tree import nested
+from hlotool.passes.placing.lineup import Lineup
+from hlotool.passes.placing.rendezvous import Rendezvous
 from hlotool.passes.spmd.meetings import Stop
 from hlotool.passes.spmd.regions import SHARD_MAP
-from hlotool.passes.spmd.rendezvous import Rendezvous
 from hlotool.passes.spmd.tilings import Tiling
 from hlotool.passes.spmd.transfers import TRANSFERS
 
@@ -87,8 +88,6 @@ class Walk:
         elif inst.opcode in TRANSFERS:
             self._await_transfer(cohort)
             return False
-        elif inst.opcode.endswith("-done"):
-            cohort.give(self._flow.deducer(cohort).result(inst, cohort.operands(), cohort.devices))
         elif cohort.is_everyone:
             self._meet_everyone(cohort)
         else:
@@ -148,8 +147,8 @@ class Walk:
         operands = [tuple(cohort.operands()) for cohort in cohorts]
         if self._findings.is_in_doubt or not is_known(operands) or not plans.is_small(inst, differs=True):
             return
-        given = [
-            {device: value_on(facts, device) for device in stop.devices}
+        given: list[Contributions] = [
+            {device: parts_of(value_on(facts, device)) for device in stop.devices}
             for stop, facts in zip(stops, operands, strict=True)
         ]
         everyone = {device: values for part in given for device, values in part.items()}
@@ -169,7 +168,7 @@ class Walk:
         if is_known(operands) and cohort.plans.is_small(inst, differs=True):
             for at, device in enumerate(devices):
                 if device not in site.positions:
-                    values[at] = site.alone(value_on(tuple(operands), device))
+                    values[at] = site.alone([value_on(each, device) for each in operands])
         if any(value is None for value in values):
             return cohort.give(self._flow.deducer(cohort).after_meeting(inst, operands, cohort.devices))
         return cohort.give(facts.collected(values, np.arange(len(values)), cohort.devices))
@@ -214,7 +213,8 @@ class Walk:
             for leaf in _spelled_out(fact, len(list(operand.shape.leaves())))
         ]
         tiles = [_tiles(whole, tiling, plans.facts) for whole, tiling in zip(wholes, region.inputs, strict=True)]
-        arguments = unflatten(tuple_shape(plans.module.entry.signature.parameters), tiles)
+        remaining = iter(tiles)
+        arguments: list[Fact] = [nested(shape, remaining) for shape in plans.module.entry.signature.parameters]
         times, is_trial = self._times * cohort.frames[-1].times, self._is_trial or bool(cohort.trials)
         Walk(Lineup.of(region.placement), self._flow, times, is_trial).to_end([[plans]], arguments)
         cohort.give(Unknown(None))
@@ -222,7 +222,7 @@ class Walk:
 
 def _spelled_out(fact: Fact, count: int) -> list[Fact]:
     """A fact for each of a value's `count` leaves, in a global program."""
-    found = list(leaves([fact]))
+    found: list[Fact] = list(leaves([fact]))
     return found if len(found) == count else [Unknown(None) for _ in range(count)]
 
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from hlotool.interp.base.custom_calls import call_function
+from hlotool.interp.base.values import Value, misfit
 from hlotool.interp.reference.custom_calls.callbacks import CALLBACKS, only_observes, show_operands
-from hlotool.interp.reference.custom_calls.registry import call_function
 from hlotool.interp.reference.kernels import Kernel
 from hlotool.interp.reference.numbers import conform
-from hlotool.interp.runtime.values import Value, misfit
 from hlotool.ir import attrs as a
 from hlotool.ir.errors import Diagnostic, HloError, Note, UnsupportedError
 from hlotool.ir.graph import Instruction

@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 
-from hlotool.interp.runtime.values import Array, Value, flatten, zeros
+from hlotool.interp.base.values import Array, Value, flatten, zeros
 from hlotool.ir import attrs as a
 from hlotool.ir.graph import Instruction
 
@@ -42,7 +42,7 @@ def show_operands(inst: Instruction[a.CustomCall], *operands: Value) -> Value:
 
 
 def _brief(array: Array) -> str:
-    from hlotool.interp.runtime.results import number_text, shape_text
+    from hlotool.interp.base.results import number_text, shape_text
 
     values = _shortened(list(map(number_text, np.asarray(array).flat[:_SHOWN_VALUES])), array.size)
     return f"{shape_text(array)} {{{values}}}" if array.ndim else f"{shape_text(array)} {values}"

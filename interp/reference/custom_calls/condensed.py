@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from hlotool.interp.base.values import Array
 from hlotool.interp.reference.numbers import doubles
-from hlotool.interp.runtime.values import Array
 from hlotool.ir.shape import Shape
 
 _LEAST_ORDER = 3  # SciPy's wrappers of the tridiagonal routines take no smaller systems

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from hlotool.interp.base.values import Array
 from hlotool.interp.reference.linalg import adjoint
-from hlotool.interp.runtime.values import Array
 
 # Columns that LU eliminates one by one before it updates the rest with a matrix product.
 _PANEL = 32

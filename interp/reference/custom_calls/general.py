@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from hlotool.interp.base.values import Array, Value, zeros
 from hlotool.interp.reference.elementwise import erf
 from hlotool.interp.reference.kernels import Kernel
 from hlotool.interp.reference.numbers import doubles
 from hlotool.interp.reference.sorting import sorted_along, top_k
 from hlotool.interp.reference.state import checked_size, resized
-from hlotool.interp.runtime.values import Array, Value, zeros
 from hlotool.ir.graph import Inst
 from hlotool.passes.transform.library.config import config_entries
 from hlotool.passes.transform.library.markers import ANNOTATIONS, WITHOUT_VALUE

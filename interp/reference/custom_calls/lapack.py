@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from hlotool.interp.base.values import Array, zeros
 from hlotool.interp.reference.custom_calls import condensed
 from hlotool.interp.reference.custom_calls import factorisations as f
 from hlotool.interp.reference.kernels import Kernel
 from hlotool.interp.reference.linalg import adjoint, lower_cholesky, solve_triangular
 from hlotool.interp.reference.numbers import doubles, widen
-from hlotool.interp.runtime.values import Array, zeros
 from hlotool.ir.graph import Inst
 from hlotool.passes.transform.library.config import config_entries
 

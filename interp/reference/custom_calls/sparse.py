@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hlotool.interp.base.values import Array, zeros
 from hlotool.interp.reference.kernels import Kernel
 from hlotool.interp.reference.numbers import as_indices, doubles
-from hlotool.interp.runtime.values import Array, zeros
 from hlotool.ir.graph import Inst
 from hlotool.passes.transform.library.config import config_entries
 

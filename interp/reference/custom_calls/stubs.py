@@ -5,13 +5,13 @@ from functools import partial
 
 import numpy as np
 
+from hlotool.interp.base.custom_calls import CustomCall
+from hlotool.interp.base.values import Array, Value, element_type_of
 from hlotool.interp.reference.custom_calls import why_unknown
-from hlotool.interp.reference.custom_calls.registry import CustomCall
 from hlotool.interp.reference.placeholders import placeholder_values
-from hlotool.interp.runtime.values import Array, Value, element_type_of
 from hlotool.ir.errors import InputError
 from hlotool.ir.graph import Inst, Module, callees_first
-from hlotool.passes.spmd.manual import is_marker
+from hlotool.passes.analysis.manual import is_marker
 from hlotool.passes.transform.library.own import Function, bind_calls
 
 

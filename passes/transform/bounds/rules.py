@@ -12,7 +12,7 @@ from hlotool.ir.types import ElementType
 from hlotool.ir.values import PadDim, SliceDim, WindowDim
 from hlotool.passes.analysis.reducers import ArgExtremum, Monoid, classify
 from hlotool.passes.transform.bounds.reshapes import runs_of
-from hlotool.passes.transform.bounds.values import S32, Bounded, NotPadded, Step, known, least
+from hlotool.passes.transform.bounds.values import S32, Bounded, NotPadded, Padder, known, least
 from hlotool.passes.transform.library.tensor import Tensor
 
 S64, PRED = ElementType.S64, ElementType.PRED
@@ -28,22 +28,22 @@ def _shared_sizes(operands: Sequence[Bounded]) -> dict[int, Tensor]:
     return known(least(x.sizes.get(axis) for x in operands) for axis in range(max(x.array.rank for x in operands)))
 
 
-def elementwise(step: Step, *operands: Bounded) -> Any:
+def elementwise(step: Padder, *operands: Bounded) -> Any:
     _require(all(x.array.dims in ((), step.inst.shape.dims) for x in operands))
     return step.at_bounds((x.array for x in operands), _shared_sizes(operands))
 
 
-def _broadcast(step: Step, x: Bounded) -> Any:
+def _broadcast(step: Padder, x: Bounded) -> Any:
     targets = step.inst.attrs.dimensions
     _require(all(step.inst.shape.dims[target] == size for target, size in zip(targets, x.array.dims, strict=True)))
     return step.at_bounds([x.array], {targets[axis]: size for axis, size in x.sizes.items()})
 
 
-def _transpose(step: Step, x: Bounded) -> Any:
+def _transpose(step: Padder, x: Bounded) -> Any:
     return step.at_bounds([x.array], known(map(x.sizes.get, step.inst.attrs.dimensions)))
 
 
-def _reshape(step: Step, x: Bounded) -> Any:
+def _reshape(step: Padder, x: Bounded) -> Any:
     old, new, sizes, stays_in_place = x.array.dims, step.inst.shape.dims, {}, True
     runs = [run for run in runs_of(step.inst) if x.sizes.keys() & set(run.old)]
     _require(math.prod(old) and x.sizes.keys() <= {axis for run in runs for axis in run.old})
@@ -63,7 +63,7 @@ def _reshape(step: Step, x: Bounded) -> Any:
     return step.at_bounds([x.array], sizes) if stays_in_place else step.rearranged(x, new, sizes)
 
 
-def _slice(step: Step, x: Bounded) -> Any:
+def _slice(step: Padder, x: Bounded) -> Any:
     sizes, dims = {}, step.inst.shape.dims
     single = [axis for axis in x.sizes if dims[axis] == 1]  # one element of a dynamic dimension is static
     for axis in x.sizes.keys() - single:
@@ -83,7 +83,7 @@ def _last_start(size: Tensor, extent: int) -> Tensor:
     return (size - extent).apply("maximum", 0).to(S64)
 
 
-def _dynamic_slice(step: Step, x: Bounded, *starts: Bounded) -> Any:
+def _dynamic_slice(step: Padder, x: Bounded, *starts: Bounded) -> Any:
     _require(not any(start.array.rank for start in starts))
     extents, positions = step.inst.shape.dims, [_signed(start.array) for start in starts]
     whole = {axis: size for axis, size in x.sizes.items() if extents[axis] == x.array.dims[axis] != 1}
@@ -92,16 +92,16 @@ def _dynamic_slice(step: Step, x: Bounded, *starts: Bounded) -> Any:
     return step.at_bounds([x.filled(x.sizes.keys() - whole.keys(), 0), *positions], whole)
 
 
-def _with_room(step: Step, array: Tensor, room: Sequence[int]) -> Tensor:
+def _with_room(step: Padder, array: Tensor, room: Sequence[int]) -> Tensor:
     padding = tuple(PadDim(0, extra) for extra in room)
     return step.op("pad", array, step.full(0, array.type), attrs=a.Pad(padding=padding)) if any(room) else array
 
 
-def _window(step: Step, array: Tensor, starts: Sequence[Tensor], dims: tuple[int, ...]) -> Tensor:
+def _window(step: Padder, array: Tensor, starts: Sequence[Tensor], dims: tuple[int, ...]) -> Tensor:
     return step.op("dynamic-slice", array, *starts, attrs=a.DynamicSlice(dynamic_slice_sizes=dims))
 
 
-def _dynamic_update_slice(step: Step, x: Bounded, update: Bounded, *starts: Bounded) -> Bounded:
+def _dynamic_update_slice(step: Padder, x: Bounded, update: Bounded, *starts: Bounded) -> Bounded:
     _require(not any(start.array.rank for start in starts))
     dims, positions = update.array.dims, [_signed(start.array) for start in starts]
     for axis in x.sizes.keys() | update.sizes.keys():
@@ -114,7 +114,7 @@ def _dynamic_update_slice(step: Step, x: Bounded, update: Bounded, *starts: Boun
     return Bounded(step.op("slice", updated, attrs=a.Slice(slice=cuts)), x.sizes)
 
 
-def _concatenate(step: Step, *parts: Bounded) -> Any:
+def _concatenate(step: Padder, *parts: Bounded) -> Any:
     (axis,), shape, sizes = step.inst.attrs.dimensions, step.inst.shape, _shared_sizes(parts)
     if axis not in sizes:
         return step.at_bounds((x.array for x in parts), sizes)
@@ -126,7 +126,7 @@ def _concatenate(step: Step, *parts: Bounded) -> Any:
     return Bounded(result, {**sizes, axis: offset})
 
 
-def _pad(step: Step, x: Bounded, value: Bounded) -> Any:
+def _pad(step: Padder, x: Bounded, value: Bounded) -> Any:
     sizes = {}
     for axis, size in x.sizes.items():
         edge = step.inst.attrs.padding[axis]
@@ -135,7 +135,7 @@ def _pad(step: Step, x: Bounded, value: Bounded) -> Any:
     return step.at_bounds([x.filled(x.sizes, value.array.to(x.array.type)), value.array], sizes)
 
 
-def _reverse(step: Step, x: Bounded) -> Bounded:
+def _reverse(step: Padder, x: Bounded) -> Bounded:
     dims, turned = x.array.dims, x.sizes.keys() & set(step.inst.attrs.dimensions)
     whole = step.at_bounds([x.array], {}).array
     roomy = _with_room(step, whole, [size * (axis in turned) for axis, size in enumerate(dims)])
@@ -145,7 +145,7 @@ def _reverse(step: Step, x: Bounded) -> Bounded:
     return Bounded(_window(step, roomy, starts, dims), x.sizes)
 
 
-def _reduce(step: Step, *operands: Bounded) -> Any:
+def _reduce(step: Padder, *operands: Bounded) -> Any:
     count, axes = len(operands) // 2, step.inst.attrs.dimensions
     inputs, inits, sizes = operands[:count], [x.array for x in operands[count:]], _shared_sizes(operands)
     fillers: list[Tensor | float] = [init.to(x.array.type) for init, x in zip(inits, inputs, strict=True)]
@@ -160,7 +160,7 @@ def _reduce(step: Step, *operands: Bounded) -> Any:
     return step.at_bounds([*arrays, *inits], known(kept))
 
 
-def _dot(step: Step, lhs: Bounded, rhs: Bounded) -> Any:
+def _dot(step: Padder, lhs: Bounded, rhs: Bounded) -> Any:
     attrs = step.inst.attrs
     sides = (
         (lhs, attrs.lhs_batch_dims, attrs.lhs_contracting_dims),
@@ -179,7 +179,7 @@ def _dot(step: Step, lhs: Bounded, rhs: Bounded) -> Any:
     return step.at_bounds(factors, known(sizes))
 
 
-def _sort(step: Step, *operands: Bounded) -> Any:
+def _sort(step: Padder, *operands: Bounded) -> Any:
     """Sorts at the bounds by the comparator alone, as for a static shape, and then moves the padding to the end."""
     attrs, sizes, arrays = step.inst.attrs, _shared_sizes(operands), [x.array for x in operands]
     (axis,) = attrs.dimensions
@@ -208,7 +208,7 @@ def _batch_sizes(indices: Bounded, vector_axis: int) -> list[Tensor | None]:
     return [indices.sizes.get(axis) for axis in range(indices.array.rank) if axis != vector_axis]
 
 
-def _gather(step: Step, x: Bounded, indices: Bounded) -> Any:
+def _gather(step: Padder, x: Bounded, indices: Bounded) -> Any:
     attrs, starts = step.inst.attrs, _signed(indices.array)
     _require(not attrs.operand_batching_dims)
     windowed = [axis for axis in range(x.array.rank) if axis not in attrs.collapsed_slice_dims]
@@ -229,7 +229,7 @@ def _gather(step: Step, x: Bounded, indices: Bounded) -> Any:
     return step.at_bounds([x.filled(x.sizes, 0), starts], sizes)
 
 
-def _scatter(step: Step, *operands: Bounded) -> Any:
+def _scatter(step: Padder, *operands: Bounded) -> Any:
     """Updates that are past their size get an index that is out of range. Those past the array's size do no harm."""
     attrs, count = step.inst.attrs, len(operands) // 2
     bases, indices, updates = operands[:count], operands[count], operands[count + 1 :]
@@ -245,7 +245,7 @@ def _scatter(step: Step, *operands: Bounded) -> Any:
     return step.at_bounds([*(x.array for x in bases), starts, *(x.array for x in updates)], sizes)
 
 
-def _convolution(step: Step, lhs: Bounded, rhs: Bounded) -> Any:
+def _convolution(step: Padder, lhs: Bounded, rhs: Bounded) -> Any:
     attrs = step.inst.attrs
     _require(lhs.sizes.keys() == {attrs.dim_labels.input_batch} and not rhs.sizes and attrs.batch_group_count == 1)
     return step.at_bounds(
@@ -253,38 +253,38 @@ def _convolution(step: Step, lhs: Bounded, rhs: Bounded) -> Any:
     )
 
 
-def _reduce_window(step: Step, *operands: Bounded) -> Any:
+def _reduce_window(step: Padder, *operands: Bounded) -> Any:
     sizes = _shared_sizes(operands)
     _require(all(step.inst.attrs.window[axis] == WindowDim(1) for axis in sizes))
     return step.at_bounds((x.array for x in operands), sizes)
 
 
-def _topk(step: Step, x: Bounded) -> Any:
+def _topk(step: Padder, x: Bounded) -> Any:
     _require(x.array.rank - 1 not in x.sizes)
     return step.at_bounds([x.array], x.sizes)
 
 
-def _set_dimension_size(step: Step, x: Bounded, size: Bounded) -> Bounded:
+def _set_dimension_size(step: Padder, x: Bounded, size: Bounded) -> Bounded:
     (axis,) = step.inst.attrs.dimensions
     return Bounded(x.filled([axis], 0), {**x.sizes, axis: step.within(size.array, x.array.dims[axis])})
 
 
-def _given_sizes(step: Step, sizes: Sequence[Bounded]) -> dict[int, Tensor]:
+def _given_sizes(step: Padder, sizes: Sequence[Bounded]) -> dict[int, Tensor]:
     _require([(x.array.type, x.array.rank) for x in sizes] == [(S32, 0)] * step.inst.shape.rank)
     return known(step.within(size.array, bound) for size, bound in zip(sizes, step.inst.shape.dims, strict=True))
 
 
-def _dynamic_reshape(step: Step, x: Bounded, *sizes: Bounded) -> Bounded:
+def _dynamic_reshape(step: Padder, x: Bounded, *sizes: Bounded) -> Bounded:
     return step.rearranged(x, step.inst.shape.dims, _given_sizes(step, sizes))
 
 
-def _pad_to_static(step: Step, *operands: Bounded) -> tuple[Bounded, ...]:
+def _pad_to_static(step: Padder, *operands: Bounded) -> tuple[Bounded, ...]:
     _require(len(operands) == 1)
     (x,) = operands
     return tuple(Bounded(each, {}) for each in (x.filled(x.sizes, 0), *map(x.size, range(x.array.rank))))
 
 
-def _slice_to_dynamic(step: Step, *operands: Bounded) -> Bounded:
+def _slice_to_dynamic(step: Padder, *operands: Bounded) -> Bounded:
     _require(operands)
     return Bounded(operands[0].filled(operands[0].sizes, 0), _given_sizes(step, operands[1:]))
 

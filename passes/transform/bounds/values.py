@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from hlotool.ir import attrs as a
 from hlotool.ir.cursor import Cursor
 from hlotool.ir.graph import Computation, Inst
+from hlotool.ir.record import Record
 from hlotool.ir.shape import Shape
 from hlotool.ir.types import ElementType
 from hlotool.passes.transform.library.tensor import Emitter, Tensor
@@ -20,7 +21,7 @@ class NotPadded(Exception):
     """An instruction has no rule for the dimensions that are dynamic."""
 
 
-class Bounded(NamedTuple):
+class Bounded(Record):
     """`sizes` has an s32 scalar for each dynamic dimension. Past those, the array holds any values."""
 
     array: Tensor
@@ -60,7 +61,7 @@ def known(sizes: Iterable[Tensor | None]) -> dict[int, Tensor]:
     return {axis: size for axis, size in enumerate(sizes) if size}
 
 
-class Step(Emitter):
+class Padder(Emitter):
     """Emits what stands in for one instruction."""
 
     def __init__(self, cursor: Cursor, fresh: Callable[[str], str], inst: Inst, refusals: list[Refusal]) -> None:
@@ -81,10 +82,10 @@ class Step(Emitter):
             return tuple(Bounded(each, sizes) for each in self.parts(copy))
         return Bounded(Tensor(self, copy), sizes)
 
-    def inner(self, name: str) -> "Step":
+    def inner(self, name: str) -> "Padder":
         """One that emits into a new computation."""
         computation = Computation(self.fresh(name), self.cursor.computation.thread)
-        return Step(Cursor(computation, self.fresh, self.inst), self.fresh, self.inst, self._refusals)
+        return Padder(Cursor(computation, self.fresh, self.inst), self.fresh, self.inst, self._refusals)
 
     def parameter(self, shape: Shape) -> Tensor:
         return Tensor(self, self.cursor.parameter(len(self.cursor.computation.parameters), shape))

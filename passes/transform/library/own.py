@@ -1,10 +1,12 @@
 """The functions that users give to custom-call targets. They go before any built-in meaning."""
 
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from hlotool.ir import attrs as a
 from hlotool.ir.graph import Inst, Instruction, Module
+from hlotool.ir.rewriter import Rewriter
 
 Function = Callable[..., Any]
 
@@ -23,15 +25,21 @@ def own_function(inst: Instruction[a.CustomCall]) -> Function | None:
     return target.function if isinstance(target, _BoundTarget) else REGISTERED.get(target)
 
 
+def is_jitted(function: Function | None) -> bool:
+    """Whether Numba compiles it. Whoever has such a function has imported Numba."""
+    extending = sys.modules.get("numba.extending")
+    return extending is not None and bool(extending.is_jitted(function))
+
+
 def bind_calls(module: Module, function_for: Callable[[Inst], Function | None]) -> Module:
     """A copy in which each custom-call runs the function that is chosen for it, if any is."""
-    bound = module.clone()
-    for inst in bound.instructions():
+    edit = Rewriter(module, checked=False)
+    for inst in edit.instructions():
         if inst.opcode == "custom-call" and (function := function_for(inst)):
             target = _BoundTarget(inst.attrs.custom_call_target)
             target.function = function
-            inst.attrs = inst.attrs.replace(custom_call_target=target)
-    return bound
+            edit.change(inst, attrs=inst.attrs.replace(custom_call_target=target))
+    return edit.finish(prune=False)
 
 
 def bind_targets(module: object, functions: Mapping[str, Function]) -> Module:

@@ -16,9 +16,9 @@ from paths import TESTDATA
 from pods import failure
 
 import hlotool
+from hlotool.interp.base import system
 from hlotool.interp.cuda import schemes, threads
 from hlotool.interp.cuda.gpu import Gpu
-from hlotool.interp.runtime import system
 
 pytestmark = pytest.mark.skipif(ON_GPU, reason="these tests replace the driver")
 

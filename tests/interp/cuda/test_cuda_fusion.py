@@ -11,8 +11,8 @@ from cuda_support import gpu as gpu
 from pods import reducer
 
 import hlotool
-from hlotool.interp.cuda.export import calls_of
-from hlotool.passes.spmd.placement import place
+from hlotool.interp.runtime.ptx import calls_of
+from hlotool.passes.placing.placement import place
 
 pytestmark = pytest.mark.usefixtures("gpu")
 

@@ -9,9 +9,9 @@ from paths import TESTDATA
 from ptx_interpreter import launch
 
 import hlotool
-from hlotool.interp.cuda.export import calls_of, ptx_files
 from hlotool.interp.cuda.ptx import ptx_of
-from hlotool.passes.spmd.placement import place
+from hlotool.interp.runtime.ptx import calls_of, ptx_files
+from hlotool.passes.placing.placement import place
 
 WIDE_LOAD = re.compile(r"ld\.global\.nc\.(?:v4\.[a-z]32|v2\.[a-z]64)")
 LARGE = {

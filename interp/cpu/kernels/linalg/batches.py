@@ -1,16 +1,17 @@
 """A factorisation as a kernel: how its batch is shared out, and how each matrix gets to its routine."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 
 from hlotool.interp.codegen.llvm import Function, Val, copy_bytes, offset_in
 from hlotool.interp.codegen.nodes import Node, storage_of
-from hlotool.interp.codegen.routines import Factorisation, MatrixLayout, Method
-from hlotool.interp.cpu.kernels.linalg import loops, panels, whole
-from hlotool.interp.cpu.kernels.linalg.library import Lapack, without_its_threads
+from hlotool.interp.codegen.routines import BLOCK_SIZE, Factorisation, MatrixLayout, Method
+from hlotool.interp.cpu.kernels.linalg import loops
 from hlotool.interp.cpu.kernels.linalg.matrices import Matrix
+from hlotool.interp.cpu.kernels.linalg.threads import without_its_threads
 from hlotool.interp.cpu.kernels.work import Pointers, Share, Work
+from hlotool.interp.cpu.routines.calling import Strided, call_routine
 from hlotool.interp.cpu.target import Target
 
 # In units of rows * columns * the length of the diagonal.
@@ -18,6 +19,8 @@ _FLOPS = {"potrf": 1 / 3, "getrf": 2 / 3, "trsm": 1, "syevd": 9, "gesdd": 20, "g
 _USUAL_FLOPS = 4 / 3
 _CALL_CYCLES = 400
 _SOLVED_AT_ONCE = 128  # columns
+# Wide panels make efficient products, and narrow ones keep more threads busy. From these many columns, they double.
+_WIDER_PANELS_FROM = (768, 3072)
 
 
 class _FactorisationWork(Work):
@@ -39,6 +42,9 @@ class _FactorisationWork(Work):
     def results(self, pointer_to: Pointers, number: Val) -> list[Matrix]:
         pairs = zip(self.node.results, self.how.results, strict=True)
         return [_located(pointer_to, node, layout, number) for node, layout in pairs]
+
+    def call_driver(self, function: Function, matrices: Sequence[Matrix]) -> None:
+        call_routine(function, f"drivers.{self.how.name}", self.how.options, *(each.strided for each in matrices))
 
 
 def _located(pointer_to: Pointers, node: Node, layout: MatrixLayout, number: Val) -> Matrix:
@@ -84,7 +90,7 @@ class StackWork(_FactorisationWork):
             if how.method is Method.OWN:
                 loops.ROUTINES[how.name](how.options, *staged)
             else:
-                whole.ROUTINES[how.name](Lapack(f, self.main), how.options, *staged)
+                self.call_driver(f, staged)
             with f.loop(0, self._lanes) as lane:
                 number = (unit * self._lanes + lane).least(how.batch - 1)
                 for copy, target in list(zip(written, self.results(pointer_to, number), strict=True))[: how.wanted]:
@@ -104,11 +110,11 @@ class DirectWork(_FactorisationWork):
         self.extent = how.batch
 
     def emit(self, function: Function, pointer_to: Pointers, share: Share) -> None:
-        how, kept = self.how, self.first_overwritten
+        kept = self.first_overwritten
         with without_its_threads(function), function.loop(share.begin, share.end) as number:
             operands, results = self.operands(pointer_to, number), self.results(pointer_to, number)
             _copy_whole(operands[kept:], results)
-            whole.ROUTINES[how.name](Lapack(function, self.main), how.options, *operands[:kept], *results)
+            self.call_driver(function, [*operands[:kept], *results])
 
 
 class SolveWork(_FactorisationWork):
@@ -131,8 +137,8 @@ class SolveWork(_FactorisationWork):
             else:
                 with function.loop(0, x.rows) as row:
                     copy_bytes(x.address(row, first), sides.address(row, first), columns * x.type.bytes)
-            part = x._replace(start=x.address(0, first))
-            whole.solve(Lapack(function, self.main), self.how.options, triangle, part, columns)
+            part = x.strided._replace(start=x.address(0, first), dims=(x.rows, columns))
+            call_routine(function, "drivers.trsm", self.how.options, triangle.strided, part)
 
 
 class PanelWork(_FactorisationWork):
@@ -140,22 +146,25 @@ class PanelWork(_FactorisationWork):
 
     def __init__(self, node: Node, how: Factorisation) -> None:
         super().__init__(node, how)
-        self._turns = panels.turns(how.name, how.results[0].columns)
+        columns, rounds = how.results[0].columns, 2 if how.name in ("getrf", "orgqr") else 1
+        self._width = BLOCK_SIZE << sum(columns >= least for least in _WIDER_PANELS_FROM)
+        self._turns = math.ceil(columns / self._width) * rounds
         self.extent = how.batch * self._turns
 
     def emit(self, function: Function, pointer_to: Pointers, share: Share) -> None:
         with without_its_threads(function), function.loop(share.begin, share.end) as unit:
-            number = unit // self._turns
-            (*read, source), (a, *results) = self.operands(pointer_to, number), self.results(pointer_to, number)
-            counters = pointer_to(self.node.operands[-1]).at("i64", number * 2)
-            panel = panels.Panel(Lapack(function, self.main), counters, source, a)
-            routines: dict[str, Callable[..., None]] = {
-                "geqrf": panel.geqrf,
-                "getrf": panel.getrf,
-                "orgqr": panel.orgqr,
-                "potrf": panel.potrf,
-            }
-            routines[self.how.name](*read, *results)
+            number, both = unit // self._turns, self.node.operands[-1]
+            counters = [
+                Strided(pointer_to(both).at("i64", number * 2 + at), both.type, (1, 1), (1, 1)) for at in (0, 1)
+            ]
+            arrays = [each.strided for each in (*self.operands(pointer_to, number), *self.results(pointer_to, number))]
+            if self.how.name in ("geqrf", "orgqr"):
+                # The workspace becomes the reflectors' triangular factors, and each thread has its own on the stack.
+                start, size = arrays.pop().start, BLOCK_SIZE * self._width
+                arrays.append(Strided(start, self.main, (BLOCK_SIZE, self.how.results[0].columns), (1, BLOCK_SIZE)))
+                work = function.allocate(f"[{size * self.main.bytes} x i8]", 64)
+                arrays.append(Strided(work, self.main, (size, 1), (1, size)))
+            call_routine(function, f"panels.{self.how.name}", self._width, *counters, *arrays)
 
 
 class PermutationWork(_FactorisationWork):

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from hlotool.interp.codegen import numbers
 from hlotool.interp.codegen.llvm import Function, Val
+from hlotool.interp.cpu.routines.calling import Strided
 from hlotool.ir.types import ElementType
 
 Index = Val | int
@@ -58,6 +59,7 @@ class Matrix(NamedTuple):
             lanes=1,
         )
 
-    def fill(self, value: float) -> None:
-        with self.function.loop(0, self.columns) as column, self.function.loop(0, self.rows) as row:
-            self.set(row, column, value)
+    @property
+    def strided(self) -> Strided:
+        """As a routine takes it."""
+        return Strided(self.start, self.type, (self.rows, self.columns), (self.row_stride, self.column_stride))

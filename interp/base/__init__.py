@@ -1,0 +1,1 @@
+"""What engines stand on: values, arguments, hosts, worker threads, the system's limits, and the engine protocol."""
