@@ -154,8 +154,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name == "jax":  # so that `import hlotool` is enough; it is left out of `__all__`, where it would hide JAX itself
-        return import_module("hlotool.jax")
+    if name in ("jax", "torch"):  # so that `import hlotool` is enough. In `__all__` they would hide their namesakes.
+        return import_module(f"hlotool.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'hlotool' has no attribute {name!r}")
     with collector_paused():

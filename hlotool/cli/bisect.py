@@ -8,7 +8,7 @@ from hlotool.cli.options import PATH, format_option
 from hlotool.cli.output import printable, say, write_json, write_result
 from hlotool.cli.running.options import Options, amount_option, choice_option, input_options
 from hlotool.cli.running.watch import progress
-from hlotool.ir.errors import HloError
+from hlotool.ir.errors import HloError, UnsupportedError
 from hlotool.ir.wording import counted
 
 
@@ -71,4 +71,6 @@ def command(context: click.Context, /, **given: Any) -> None:
         write_result("".join(f"{printable(line)}\n" for line in lines))
     if not report.agrees:
         raise HloError(report.diagnostics)
+    if report.unchecked:
+        raise UnsupportedError(str(report))
     say(str(report))

@@ -10,7 +10,7 @@ from hlotool.cli.options import PATH, file_argument, format_option, optional_val
 from hlotool.cli.running.options import NAN_SEARCHES, Options, amount_option, choice_option, input_options
 
 _COUNT = click.IntRange(min=1)
-_CPU_BACKENDS = ("numpy", "numba")
+_CPU_BACKENDS = ("numpy", "numba", "xla")
 
 
 @click.command("run", cls=optional_value("--find-nan", "nan", NAN_SEARCHES.__contains__))
@@ -18,7 +18,7 @@ _CPU_BACKENDS = ("numpy", "numba")
 @click.argument("more_files", nargs=-1, type=PATH, metavar="[FILE]...")
 @click.option("--dry", is_flag=True, help="Use no data: only make the meetings of devices, and show their traffic.")
 @input_options
-@choice_option("--backend", "auto numpy numba cuda", "The engine.")
+@choice_option("--backend", "auto numpy numba cuda xla", "The engine, or the real XLA:CPU.")
 @click.option("--threads", type=_COUNT, metavar="N", help="Use at most this many cores.  [default: all]")
 @choice_option("--transport", "local mpi", "With mpi, the devices are spread over the ranks of mpiexec.")
 @click.option("-o", "--output", type=PATH, metavar="OUT.npz", help="Save the results.")

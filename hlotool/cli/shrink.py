@@ -29,11 +29,13 @@ _LEAST_SECONDS, _SLOWDOWN = 10, 10
 @click.option("-o", "--output", type=PATH, required=True, metavar="OUT", help="Keep the smallest module so far here.")
 @click.option("--script", metavar="CMD", help="A command that gets a file, and exits with 0 while the fault shows.")
 @click.option(
-    "--against", type=click.Choice(["numpy", "numba", "cuda", "f64"]), help="Keep the difference from this backend."
+    "--against",
+    type=click.Choice(["numpy", "numba", "cuda", "xla", "f64"]),
+    help="Keep the difference from this backend.",
 )
 @click.option("--find-nan", type=click.Choice(NAN_SEARCHES), metavar="[inf|result]", help="Keep what `run` finds so.")
 @input_options
-@choice_option("--backend", "auto numpy numba cuda", "The other side of --against.")
+@choice_option("--backend", "auto numpy numba cuda xla", "The other side of --against.")
 @amount_option("--rtol", "R", "The relative tolerance of --against.  [default: what rounding explains]")
 @amount_option("--atol", "A", "The absolute tolerance of --against.  [default: what rounding explains]")
 def command(output: str, script: str | None, **given: Any) -> None:
@@ -45,7 +47,7 @@ def command(output: str, script: str | None, **given: Any) -> None:
     \b
     hlotool shrink step.hlo -o small.hlo --script ./xla_is_wrong.sh
     hlotool shrink step.hlo -o small.hlo --find-nan --input inputs.npz
-    hlotool shrink step.hlo -o small.hlo --against numba
+    hlotool shrink step.hlo -o small.hlo --against xla
     """
     options = Options(**given)
     if [bool(each) for each in (script, options.against, options.find_nan)].count(True) != 1:

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import jax
 
 from hlotool.formats.proto.files import from_proto
-from hlotool.formats.writing import output_file
-from hlotool.interp.base import array_files
 from hlotool.interp.base.values import Array, Value, one_array
-from hlotool.interp.debug.comparison import Comparison, compare
-from hlotool.ir.errors import HloError, InputError
+from hlotool.interp.debug.comparison import Baseline
+from hlotool.interp.debug.report import Comparison
+from hlotool.interp.runtime.job import make_job
+from hlotool.interp.runtime.saving import save_call
 from hlotool.jax.jitted import Jitted
 from hlotool.jax.lowering import LoweredCall, plain_array
-from hlotool.passes.analysis.names import known_name, output_names
+from hlotool.passes.analysis.names import output_names
 
 
 class _Recorded(NamedTuple):
@@ -26,19 +26,7 @@ class _Recorded(NamedTuple):
 def save(folder: str | os.PathLike[str], function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
     """Write a call as `module.hlo`, `inputs.npz` and, with JAX's own results, `expected.npz`, for `hlotool run`."""
     call, arguments, results = _record(function, args, kwargs)
-    try:
-        os.makedirs(folder, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot make the folder {folder}: {error.strerror}") from None
-    with output_file(os.path.join(folder, "module.hlo")) as file:
-        file.write(call.module.to_text().encode(errors="surrogateescape"))
-    given = [(known_name(each), value) for each, value in zip(call.module.entry.parameters, arguments, strict=True)]
-    inputs = [(name, one_array(value)) for name, value in given if value is not None]
-    # `file` is a keyword of NumPy's own.
-    has_names = len({name for name, _ in inputs} - {"file", "allow_pickle"}) == len(inputs)
-    named = {name if has_names else f"input_{at}": value for at, (name, value) in enumerate(inputs)}
-    array_files.write(os.path.join(folder, "inputs.npz"), named)
-    array_files.write(os.path.join(folder, "expected.npz"), {f"output_{at}": each for at, each in enumerate(results)})
+    save_call(folder, call.module, arguments, results)
 
 
 def check(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Comparison:
@@ -47,11 +35,14 @@ def check(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Compari
     If they differ, its `divergence` is the instruction of XLA's optimised module that goes wrong first, if one does.
     """
     call, arguments, results = _record(function, args, kwargs)
-    report = compare(call.module, results, arguments, backend="numpy")
+    baseline = Baseline(make_job(call.module, arguments), "the reference engine", "numpy")
+    report = baseline.compare_results(results, "JAX")
+    if not report.agrees:
+        (optimised,) = call.lowered.compile().runtime_executable().hlo_modules()
+        module = call.with_callbacks(from_proto(optimised.as_serialized_hlo_module_proto()))
+        report = baseline.with_cause_in(module, report)
     names = output_names(call.module)
-    outputs = [each._replace(output=_name(each.output, names)) for each in report.outputs]
-    report = report._replace(reference="JAX", tested="the reference engine", outputs=outputs)
-    return report if report.agrees else _with_cause(report, call, arguments)
+    return report._replace(outputs=[each._replace(output=_name(each.output, names)) for each in report.outputs])
 
 
 def _record(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Recorded:
@@ -66,22 +57,3 @@ def _record(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[st
 
 def _name(output: str, names: list[str]) -> str:
     return (names[int(output)] if output.isdigit() else "") or output
-
-
-def _with_cause(report: Comparison, call: LoweredCall, arguments: list[Value]) -> Comparison:
-    (optimised,) = call.lowered.compile().runtime_executable().hlo_modules()
-    try:
-        rewritten = compare(
-            call.module,
-            call.with_callbacks(from_proto(optimised.as_serialized_hlo_module_proto())),
-            arguments,
-            backend="numpy",
-            names=("the function as traced", "XLA's optimised module"),
-        )
-    except HloError as error:
-        return report._replace(notes=[*report.notes, f"XLA's optimised module cannot be searched: {error}"])
-    if rewritten.agrees:
-        note = "XLA's optimised module agrees with the reference engine, so the difference is in the code made from it"
-    else:
-        note = "XLA's optimised module differs on the reference engine too, so one of XLA's passes changed the result"
-    return report._replace(divergence=rewritten.divergence, notes=[*report.notes, note])

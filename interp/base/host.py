@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,9 @@ from hlotool.ir.shape import Shape
 # Called after each instruction with its operands, its result, and the iteration (from 0) of each loop around it,
 # outermost first. It sees the instructions inside fusions, calls and loops, but not those of scalar computations.
 Observer = Callable[[Inst, Sequence[Value], Value, tuple[int, ...]], None]
+# Called after each trip of a loop with its state, the next trip's number and the device. It may make trips itself,
+# unseen, and gives the state and the number from which the loop goes on.
+Shortcut = Callable[[Inst, Value, int, Any], tuple[Value, int]]
 
 
 class OutOfPatience(Exception):
@@ -35,6 +39,7 @@ class Host:
         "patient_until",
         "rng_counter",
         "seed",
+        "shortcut",
     )
 
     def __init__(
@@ -44,12 +49,13 @@ class Host:
         outfeed: list[Value] | None = None,
         deadline: float | None = None,
         observer: Observer | None = None,
+        shortcut: Shortcut | None = None,
     ) -> None:
         self.seed = seed
         self.infeed = infeed
         self.outfeed: list[Value] = [] if outfeed is None else outfeed
         self.deadline = deadline
-        self.observer = observer
+        self.observer, self.shortcut = observer, shortcut
         self.patient_until: float | None = None  # set while an instruction runs that could start again, compiled
         self.rng_counter = 0  # how far rng-get-and-update-state has moved
         self._random: np.random.Generator | None = None

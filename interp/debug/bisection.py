@@ -6,13 +6,15 @@ Every stage is run, in order. Halving would be quicker, but a later pass may hid
 import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from hlotool.formats.dump import Choice, Dump, History, Stage
 from hlotool.formats.elided import KnownConstants, with_constants
 from hlotool.formats.files import read_bytes
 from hlotool.interp.base.system import check_memory
-from hlotool.interp.debug.comparison import Baseline, Comparison, same_inputs
+from hlotool.interp.debug.comparison import Baseline, same_inputs
+from hlotool.interp.debug.report import Comparison
 from hlotool.interp.debug.verdict import Bisection, Culprit, Skipped
 from hlotool.interp.reference.placeholders import fill_elided as with_random_constants
 from hlotool.interp.runtime.inputs import device_arguments, infeeds
@@ -22,8 +24,10 @@ from hlotool.interp.runtime.snapshots import recorded_arguments, recorded_result
 from hlotool.ir.errors import Diagnostic, HloError, InputError, UnsupportedError
 from hlotool.ir.graph import Module
 from hlotool.ir.shape import compatible
+from hlotool.ir.values import Sharding
 from hlotool.passes.diff import diff
 from hlotool.passes.placing.placement import Placement, place
+from hlotool.passes.verify import UNKNOWN_RULES, verify
 
 
 class _Settings(NamedTuple):
@@ -86,6 +90,8 @@ def bisect(
             modules=report.modules + found.modules,
             stages=report.stages + found.stages,
             skipped=report.skipped + found.skipped,
+            unchecked=[*report.unchecked, *found.unchecked],
+            is_placed=report.is_placed and found.is_placed,
         )
         if not report.agrees:
             break
@@ -118,6 +124,8 @@ class _Search:
         self._snapshot: str | None = None
         self._recorded: Comparison | None = None
         self._partitions = settings.partitions
+        self._partitioned: Job | None = None  # the first such stage, whose shardings cut the inputs for all
+        self._unplaced: Baseline | None = None  # that stage, if no file says which partition holds what
 
     def skip(self, stage: Stage, error: HloError) -> None:
         self.skipped.append(Skipped(stage.path, error.diagnostics[0].message))
@@ -137,18 +145,24 @@ class _Search:
                 job, outcome = self._try(stage, baseline)
                 if job is None:
                     continue
+                if isinstance(outcome, Comparison) and outcome.agrees and outcome.unplaced:
+                    # Nothing says where the parts belong, but no pass may move them.
+                    self._unplaced = self._unplaced or self._baseline(job, stage)
+                    outcome = self._unplaced.compare(job, _title(stage), search=False)
                 if not isinstance(outcome, Comparison) or not outcome.agrees:
                     culprit = self._culprit(good, good_job, index, job, outcome, baseline)
-                    return Bisection([self._history.module], agreeing, self.skipped, self._snapshot, culprit)
+                    found = Bisection([self._history.module], agreeing, self.skipped, self._snapshot, culprit)
+                    return found._replace(is_placed=not self._unplaced)
                 if job.placement.grid != baseline.job.placement.grid:
-                    # From here on each partition is held against itself, and not against the nearest part of a whole.
-                    baseline, self._partitions = self._baseline(job, stage), job.placement.grid.partitions
+                    self._partitioned, self._partitions = self._partitioned or job, job.placement.grid.partitions
                 good_job = job
             good, good_text, agreeing = index, text, agreeing + 1
         if agreeing == 1:
             raise UnsupportedError(f"only one stage of {self._history.module} can be run")
-        recorded = self._recorded if good == len(stages) - 1 else None
-        return Bisection([self._history.module], agreeing, self.skipped, self._snapshot, None, recorded)
+        unseen = stages[good + 1 :]
+        recorded = None if unseen else self._recorded
+        found = Bisection([self._history.module], agreeing, self.skipped, self._snapshot, None, recorded)
+        return found._replace(unchecked=[each.path for each in unseen[-1:]], is_placed=not self._unplaced)
 
     def _first_placed(self) -> tuple[int, Placement]:
         problems = []
@@ -211,14 +225,14 @@ class _Search:
         return Baseline(job, _title(stage), self._settings.backend, self._settings.rtol, self._settings.atol)
 
     def _try(self, stage: Stage, baseline: Baseline) -> tuple[Job | None, Comparison | Sequence[Diagnostic]]:
-        """A stage's job, and how it fared. There is no job if it cannot be run, but a deadlock is a result."""
-        job = None
+        """A stage's job, and how it fared. One that cannot be run has none, unless it deadlocks or is invalid."""
+        job = module = None
         try:
             module = self._load(stage)
             guessed = self._constants.guesses(module)
             module = with_constants(module, lambda inst: guessed.get(inst.name))
-            placement = self._place(module, baseline.job.placement)
-            job = same_inputs(baseline.job, placement, ("the first stage", "this one"))
+            placement = self._place(self._with_output_sharding(module), baseline.job.placement)
+            job = same_inputs(self._partitioned or baseline.job, placement, ("the first stage", "this one"))
             comparison = baseline.compare(job, _title(stage), search=False)
             if guessed and not comparison.agrees:
                 raise UnsupportedError(f"it differs, but the values of %{min(guessed)} are left out, and were guessed")
@@ -227,6 +241,8 @@ class _Search:
         except HloError as error:
             if job and error.diagnostics[0].rule == "deadlock":
                 return job, error.diagnostics
+            if module and not job and type(error) is HloError and (faults := _faults_of(module)):
+                return baseline.job._replace(placement=baseline.job.placement._replace(source=module)), faults
             self.skip(stage, error)
             return None, ()
 
@@ -238,6 +254,20 @@ class _Search:
         if not partitions and not is_same and module.header.num_partitions > 1:
             partitions = module.header.num_partitions
         return place(module, self._settings.replicas, partitions)
+
+    def _with_output_sharding(self, module: Module) -> Module:
+        """Only a proto says which partition holds what, and mostly only the last stage has one."""
+        if module.header.output_sharding or not self._output_sharding:
+            return module
+        module = module.clone()
+        module.header = module.header.replace(output_sharding=self._output_sharding)
+        return module
+
+    @cached_property
+    def _output_sharding(self) -> Sharding | None:
+        with suppress(HloError):
+            return self._history.stages[-1].contents().module.header.output_sharding
+        return None
 
     def _load(self, stage: Stage, may_fill: bool = False) -> Module:
         module = with_constants(stage.contents().module, self._constants.by_name)
@@ -268,6 +298,11 @@ class _Search:
         name, unseen = self._history.pass_of(bad), stages[good + 1 : bad]
         failure = () if isinstance(outcome, Comparison) else outcome
         return Culprit(name, stages[bad], stages[good], unseen, comparison, failure, changes)
+
+
+def _faults_of(module: Module) -> list[Diagnostic]:
+    """Those that the verifier finds, without what hlotool only does not know."""
+    return [each for each in verify(module) if each.severity == "error" and each.rule not in UNKNOWN_RULES]
 
 
 def _title(stage: Stage) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 
 from hlotool.interp.base.arguments import widened
 from hlotool.interp.base.values import Array
-from hlotool.interp.debug.watch import Event
+from hlotool.interp.debug.watch import Event, Name, name_of
 
 Candidate = tuple[Event, Array]
 
@@ -27,17 +27,17 @@ class Candidates:
         if len(self._values) <= _FEW:
             return list(self._values)
         positions = [
-            *self._by_name.get(event.inst.name, ()),
+            *self._by_name.get(name_of(event.inst), [])[:_FEW],
             *_nearest(self._by_value, _projection(value)),
             *_nearest(self._by_operands, self._operands_size(event)),
         ]
         return [self._values[position] for position in dict.fromkeys(positions)]
 
     @cached_property
-    def _by_name(self) -> dict[str, list[int]]:
-        positions: dict[str, list[int]] = {}
+    def _by_name(self) -> dict[Name, list[int]]:
+        positions: dict[Name, list[int]] = {}
         for position, (event, _) in enumerate(self._values):
-            positions.setdefault(event.inst.name, []).append(position)
+            positions.setdefault(name_of(event.inst), []).append(position)
         return positions
 
     @cached_property

@@ -1,11 +1,12 @@
 """The first instruction at which two modules part ways."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from itertools import permutations
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from itertools import permutations, product
 from typing import NamedTuple
 
 from hlotool.interp.base.values import Array, flatten
 from hlotool.interp.debug.candidates import Candidate, Candidates
+from hlotool.interp.debug.shortcuts import Pace
 from hlotool.interp.debug.tiles import is_partitioned_from, tiles_of
 from hlotool.interp.debug.watch import PLUMBING, Event, Name, Room, name_of, python_line, watch
 from hlotool.interp.runtime.job import Job
@@ -59,10 +60,13 @@ class Matcher:
     """Watches a run of the first module with `record`, and then one of the second with `compare`.
 
     With several `tiles`, the second module is the first after partitioning, and its values are parts of the first's.
+    `partners` says which instruction of the first one of the second stands for. For the others, metadata does.
     """
 
-    def __init__(self, first: Module, second: Module, distance: Distance, tiles: int) -> None:
-        self._modules, self._distance, self._tiles = (first, second), distance, tiles
+    def __init__(
+        self, first: Module, second: Module, distance: Distance, tiles: int, partners: Mapping[Name, Name] | None
+    ) -> None:
+        self._modules, self._distance, self._tiles, self._partners = (first, second), distance, tiles, partners
         self._dataflow = Dataflow(callers_of(second))
         self._constants: set[Inst] = set()
         self._partial = self._partial_sums() if tiles > 1 else set()
@@ -96,8 +100,10 @@ class Matcher:
         # When collectives are combined, the elements of the tuple keep the metadata of the single ones.
         is_combined = inst.opcode == "get-tuple-element" and Trait.COLLECTIVE in inst.operands[0].op.traits
         if (is_combined or inst.opcode not in PLUMBING) and not (side and name_of(inst) in self._partial):
-            key = _key(self._modules[side], event)
-            for leaf, array in enumerate(flatten(event.value)):
+            keys = [_key(self._modules[side], event)]
+            if self._partners is not None:
+                keys = [self._partners.get(name_of(inst), keys[0])] if side else [name_of(inst), *keys]
+            for key, (leaf, array) in product(keys, enumerate(flatten(event.value))):
                 if array is not None:
                     own = (event.replica, event.partition, array.size) if self._tiles == 1 else ()
                     yield (key, event.iterations, leaf, array.dtype, *own), array
@@ -214,18 +220,29 @@ class Matcher:
         return None
 
 
-def between_modules(
-    first: Job, second: Job, outputs: Sequence[int], distance: Distance
-) -> tuple[Divergence | None, bool]:
-    """Where the second module goes wrong on its way to these outputs; and whether all values could be compared."""
-    module = second.placement.module
-    tiles = second.placement.grid.size if is_partitioned_from(second.placement, first.placement) else 1
-    matcher = Matcher(first.placement.module, module, distance, tiles)
-    watch(first, matcher.record)
-    watch(second, matcher.compare)
+def roots_of(job: Job, outputs: Sequence[int]) -> list[Inst]:
+    """The instructions through which a difference gets to these outputs, or to the host."""
+    module = job.placement.module
     root = module.entry.root
     is_flat = root.opcode == "tuple" and not any(element.is_tuple for element in root.shape.elements)
     starts = [root.operands[index] for index in outputs] if is_flat else [root]
-    starts += [region.placement.module.entry.root for region in second.placement.regions]
-    starts += [inst for inst in module.instructions() if inst.opcode in ("outfeed", "send")]
-    return matcher.first_divergence(starts), matcher.is_complete
+    starts += [region.placement.module.entry.root for region in job.placement.regions]
+    return starts + [inst for inst in module.instructions() if inst.opcode in ("outfeed", "send")]
+
+
+def between_modules(
+    first: Job, second: Job, outputs: Sequence[int], distance: Distance, partners: Mapping[Name, Name] | None = None
+) -> tuple[Divergence | None, bool]:
+    """Where the second module goes wrong on its way to these outputs; and whether all values could be compared.
+
+    Long loops are thinned out at first. A fault in an unseen trip then shows only as operands that differ.
+    """
+    tiles = second.placement.grid.size if is_partitioned_from(second.placement, first.placement) else 1
+    for pace in (Pace(), None):
+        matcher = Matcher(first.placement.module, second.placement.module, distance, tiles, partners)
+        watch(first, matcher.record, pace=pace)
+        watch(second, matcher.compare, pace=pace)
+        found = matcher.first_divergence(roots_of(second, outputs))
+        if not (pace and pace.has_skipped) or (found and found.had_same_operands):
+            break
+    return found, matcher.is_complete

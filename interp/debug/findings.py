@@ -8,7 +8,9 @@ from hlotool.interp.base.difference import absolute_errors
 from hlotool.interp.base.results import number_text
 from hlotool.interp.base.values import Array, Value, element_type_of, flatten, one_array
 from hlotool.interp.debug.divergence import Divergence
+from hlotool.interp.debug.nan_log import reports_failure
 from hlotool.interp.debug.nans import Origin, is_by_element
+from hlotool.interp.debug.shadow import is_inexact
 from hlotool.interp.debug.sources import source_facts
 from hlotool.interp.debug.watch import Event
 from hlotool.ir.errors import Diagnostic, Note
@@ -87,7 +89,7 @@ def _describe(module: Module, event: Event, element: tuple[int, ...], dims: tupl
         "replica": event.replica,
         "partition": event.partition,
         "iterations": list(event.iterations),
-        "visit": event.visit,
+        "visit": event.visit if event.is_counted else None,
         "element": list(element),
         "operands": operands,
         **source_facts(module, event),
@@ -106,11 +108,12 @@ def _notes(facts: dict[str, Any], inst: Inst, grid: Grid) -> list[Note]:
         Note(f"operand %{each['instruction']}, {source.shape}: {each['value']}")
         for each, source in zip(facts["operands"][:_OPERANDS_SHOWN], inst.operands, strict=False)
     ]
-    if facts["python_line"] or facts["op_name"]:
-        sources = (facts["python_line"], facts["op_name"] and f"({facts['op_name']})")
+    line = facts["user_line"] or facts["python_line"]
+    if line or facts["op_name"]:
+        sources = (line, facts["op_name"] and f"({facts['op_name']})")
         notes.append(Note(f"it comes from {' '.join(filter(None, sources))}"))
-    if facts["user_line"] not in (None, facts["python_line"]):
-        notes.append(Note(f"that is reached from your own code at {facts['user_line']}"))
+    if facts["python_line"] not in (None, line):
+        notes.append(Note(f"that calls into a library, at {facts['python_line']}"))
     return notes
 
 
@@ -132,7 +135,10 @@ def nan_finding(origin: Origin, kind: str, module: Module, grid: Grid, is_traced
     }
     place = _at(origin.element) + (f" of leaf {origin.leaf}" if inst.shape.is_tuple else "")
     place += f" (the first of {origin.total:,})" if origin.total > 1 else ""
-    if origin.was_made:
+    if origin.was_made and reports_failure(inst) and not is_inexact(array):
+        message = f"%{inst.name} ({inst.attrs.custom_call_target}) fails, and NaNs are put in place of its result"
+        message += f" for the matrix {list(origin.element)}" if origin.element else ""
+    elif origin.was_made:
         message = f"%{inst.name} ({inst.opcode}) makes {NOUNS[kind]}{place}"
     elif inst.opcode == "parameter":
         message = f"no instruction makes {sought}; one comes in with the argument %{inst.name}{place}"
@@ -141,6 +147,20 @@ def nan_finding(origin: Origin, kind: str, module: Module, grid: Grid, is_traced
     else:
         message = f"no instruction makes {sought}; %{inst.name} ({inst.opcode}) takes one from a constant{place}"
     return Finding(Diagnostic(message, inst.span, f"found-{kind}", notes=tuple(_notes(facts, inst, grid))), facts)
+
+
+def with_infinity(nan: Finding, infinity: Finding | None) -> Finding:
+    """The finding of a NaN, with that of the infinity that it was made of."""
+    if not infinity:
+        return Finding(nan.diagnostic, nan.facts | {"infinity": None})
+    facts = infinity.facts
+    how = "makes" if facts["made"] else "brings in"
+    operands = ", ".join(each["value"] for each in facts["operands"][:2] if facts["made"])
+    line = facts["user_line"] or facts["python_line"]
+    said = f"an infinity came first: %{infinity.instruction} ({infinity.opcode}) {how} {facts['value']}"
+    said += (f" from {operands}" if operands else "") + (f", at {line}" if line else "")
+    notes = *nan.diagnostic.notes, Note(said, infinity.diagnostic.span)
+    return Finding(nan.diagnostic.replace(notes=notes), nan.facts | {"infinity": facts})
 
 
 def divergence_finding(found: Divergence, module: Module, grid: Grid, reference: str) -> Finding:

@@ -10,17 +10,19 @@ from typing import Any, NamedTuple
 
 from hlotool.interp.base.engine import Trace
 from hlotool.interp.base.results import Outcome, as_json, devices_as_json
-from hlotool.interp.base.values import flatten
+from hlotool.interp.base.values import Array, flatten
 from hlotool.interp.debug.capture import Recorder, grid_of
-from hlotool.interp.debug.findings import NOUNS, Finding, nan_finding
-from hlotool.interp.debug.nan_trace import Lead, Tracer
+from hlotool.interp.debug.explanation import explain
+from hlotool.interp.debug.findings import NOUNS, Finding, nan_finding, with_infinity
+from hlotool.interp.debug.nan_log import Log
+from hlotool.interp.debug.nan_trace import Lead, Tracer, infinity_behind
 from hlotool.interp.debug.nans import Finder, Origin, holds
+from hlotool.interp.debug.shortcuts import Pace, Unbounded
 from hlotool.interp.debug.snapshots import first_bad_step
-from hlotool.interp.debug.watch import RECORDED_BYTES, Event, name_of, watch
+from hlotool.interp.debug.watch import Event, name_of, watch
 from hlotool.interp.runtime.job import Job, make_job
-from hlotool.ir.errors import HloError, InputError, LimitError, Note
+from hlotool.ir.errors import Diagnostic, HloError, InputError, Note
 from hlotool.ir.graph import Inst, Module
-from hlotool.ir.wording import in_units
 from hlotool.passes.placing.placement import Placement
 from hlotool.passes.transform.extract import find_instruction
 
@@ -64,12 +66,14 @@ def inspect_run(
     skip: Iterable[str] = (),
     ends: int | None = None,
     trace: Trace | None = None,
+    recorded: Sequence[Array] = (),
     **run: Any,
 ) -> Inspection:
     """Run a module on the reference engine, and keep the values of the instructions named in `show`.
 
     With `ends`, only so many of the first and of the last visits are kept. `find` and `skip` are `find_nan`'s `what`
     and `skip`. `arguments`, `replicas`, `partitions`, `seed`, `timeout` and `infeed` are as for `compare`.
+    If the `recorded` results of a device hold a NaN that the reference does not make, its arithmetic is tried.
     """
     if find is not None and find not in SEARCHES:
         raise InputError(f"cannot look for {find!r}; the choices are {', '.join(SEARCHES)}")
@@ -80,15 +84,18 @@ def inspect_run(
     if find == "result":
         if skipped:
             raise InputError("a NaN that reaches a result is traced to its origin, so no instruction can be skipped")
-        tracer = Tracer("nan", job.placement)
-        outcomes = watch(job, recorder, tracer, trace=trace)
-        finding = _traced_finding(job, tracer, outcomes)
+        outcomes, tracer, lead = _first_lead(job, recorder, trace, sees_all=bool(shown))
+        if lead:
+            finding = _described(job, tracer.origin(job, lead.spot, lead.was_made), "nan", is_traced=True)
+            finding = _with_reach(finding, True, f"it reaches {_place(lead)}")
     elif find:
         finder, start = Finder(find, source.entry.name, skipped), time.monotonic()
-        outcomes = watch(job, recorder, finder, trace=trace)
+        outcomes = watch(job, recorder, finder, trace=trace, pace=None if shown else _alarmed_by(find))
         finding = _first_finding(job, finder, outcomes, time.monotonic() - start)
     else:
         outcomes = watch(job, recorder, trace=trace)
+    if find in ("nan", "result") and recorded and not (finding and finding.facts["reaches_result"] is not False):
+        finding = _on_a_device(job, recorded) or finding
     return Inspection(job.placement, outcomes, {inst: recorder.events(inst) for inst in shown}, bool(find), finding)
 
 
@@ -122,11 +129,51 @@ def find_nan(
 def first_origin(job: Job, what: str) -> Origin | None:
     """Where the fault of `find_nan` lies, without the work of describing it."""
     if what == "result":
-        tracer = Tracer("nan", job.placement)
-        return next((lead.origin for lead in tracer.leads(watch(job, tracer))), None)
+        _, tracer, lead = _first_lead(job)
+        return tracer.origin(job, lead.spot, lead.was_made) if lead else None
     finder = Finder(what, job.placement.source.entry.name)
-    outcomes = watch(job, finder)
+    outcomes = watch(job, finder, pace=_alarmed_by(what))
     return finder.origin if not outcomes or _any_holds(outcomes, what) else None
+
+
+def _on_a_device(job: Job, recorded: Sequence[Array]) -> Finding | None:
+    """Raises HloError if the recorded results hold a NaN that no arithmetic explains."""
+    if not holds(tuple(recorded), "nan"):
+        return None
+    has_nan = partial(_any_holds, kind="nan")
+    if not (explanation := explain(job, has_nan, has_nan)):
+        note = Note("the fault may be in one of XLA's passes or in its code; `hlotool bisect` tells which")
+        message = "XLA recorded a NaN in its result, but the reference engine makes none, with any device's arithmetic"
+        raise HloError([Diagnostic(message, None, "found-nan", notes=(note,))])
+    _, tracer, lead = _first_lead(explanation.job)
+    assert lead
+    finding = _described(explanation.job, tracer.origin(explanation.job, lead.spot, lead.was_made), "nan", True)
+    cause = explanation.diagnostic
+    notes = Note(f"only the device makes it: {cause.message}", cause.span), *cause.notes[-1:]
+    finding = Finding(
+        finding.diagnostic.replace(notes=(*finding.diagnostic.notes, *notes)),
+        finding.facts | {"arithmetic": explanation.to_json()},
+    )
+    return _with_reach(finding, True, f"it reaches {_place(lead)}")
+
+
+def _alarmed_by(kind: str) -> Pace:
+    pace = Unbounded()
+    pace.alarm = kind
+    return pace
+
+
+def _first_lead(
+    job: Job, recorder: Recorder | None = None, trace: Trace | None = None, sees_all: bool = False
+) -> tuple[list[Outcome], Tracer, Lead | None]:
+    """A guard that fires in an unseen trip makes its NaN look like a constant's, so then all trips are watched."""
+    log = Log("nan", job.placement)
+    outcomes = watch(job, *filter(None, [recorder]), log, trace=trace, pace=None if sees_all else log)
+    tracer = Tracer(log)
+    lead = next(tracer.leads(), None)
+    if lead and not lead.was_made and log.has_skipped and tracer.instruction_at(lead.spot).opcode != "parameter":
+        return _first_lead(job, sees_all=True)
+    return outcomes, tracer, lead
 
 
 def _first_finding(job: Job, finder: Finder, outcomes: list[Outcome], seconds_taken: float) -> Finding | None:
@@ -142,39 +189,31 @@ def _first_finding(job: Job, finder: Finder, outcomes: list[Outcome], seconds_ta
 
 def _reach(job: Job, origin: Origin, kind: str, seconds_taken: float) -> tuple[bool | None, str]:
     """Whether a find reaches a result, and that in words. It takes a second run, which a NaN may keep from ending."""
-    tracer, noun = Tracer(kind, job.placement), NOUNS[kind]
+    log, noun = Log(kind, job.placement), NOUNS[kind]
     try:
-        outcomes = watch(job._replace(timeout=job.timeout or _LEAST_SECONDS + _SLOWDOWN * seconds_taken), tracer)
+        outcomes = watch(job._replace(timeout=job.timeout or _LEAST_SECONDS + _SLOWDOWN * seconds_taken), log, pace=log)
     except HloError as error:
         return None, f"whether it reaches a result is not known: {error.diagnostics[0].message}"
     if not _any_holds(outcomes, kind):
         if kind == "inf" and _any_holds(outcomes, "nan"):
             return None, "no result holds an infinity, but one holds a NaN"
         return False, "it does not reach a result, so it may be harmless"
-    leads = []
-    for lead in islice(tracer.leads(outcomes, _MOST_LEADS + 1), _MOST_LEADS + 1):
-        if lead.origin and name_of(lead.origin.event.inst) == name_of(origin.event.inst):
+    tracer, leads = Tracer(log), []
+    for lead in islice(tracer.leads(_MOST_LEADS + 1), _MOST_LEADS + 1):
+        if name_of(tracer.instruction_at(lead.spot)) == name_of(origin.event.inst):
             return True, f"it reaches {_place(lead)}"
         leads.append(lead)
-    if not (other := leads[0].origin):
-        return None, f"{_place(leads[0])} is {noun}, but the run is too large to trace that back"
-    is_certain = len(leads) <= _MOST_LEADS and all(each.origin for each in leads)
-    source = f"{_place(leads[0])} is {noun}, but that comes from %{other.event.inst.name}"
-    return (False, f"it does not reach a result: {source}") if is_certain else (None, source)
-
-
-def _traced_finding(job: Job, tracer: Tracer, outcomes: list[Outcome]) -> Finding | None:
-    if not (lead := next(tracer.leads(outcomes), None)):
-        return None
-    if not lead.origin:
-        message = f"{_place(lead)} is a NaN, but more than {in_units(RECORDED_BYTES)} of values hold one"
-        raise LimitError(f"{message}, which is too much to trace; search for the first NaN instead")
-    return _with_reach(_described(job, lead.origin, "nan", is_traced=True), True, f"it reaches {_place(lead)}")
+    source = f"{_place(leads[0])} is {noun}, but that comes from %{tracer.instruction_at(leads[0].spot).name}"
+    return (False, f"it does not reach a result: {source}") if len(leads) <= _MOST_LEADS else (None, source)
 
 
 def _described(job: Job, origin: Origin, kind: str, is_traced: bool = False) -> Finding:
-    placement = job.placement
-    return nan_finding(origin, kind, placement.source, grid_of(placement, origin.event.inst), is_traced)
+    def described(found: Origin, noun: str) -> Finding:
+        return nan_finding(found, noun, job.placement.source, grid_of(job.placement, found.event.inst), is_traced)
+
+    finding = described(origin, kind)
+    infinity = infinity_behind(job, origin) if kind == "nan" else None
+    return with_infinity(finding, described(infinity, "inf") if infinity else None)
 
 
 def _with_reach(finding: Finding, reaches: bool | None, note: str) -> Finding:

@@ -1,6 +1,7 @@
 """Where a module loses precision: each of its values, held against that of its shadow in f64."""
 
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,10 +10,12 @@ import numpy as np
 from hlotool.interp.base.difference import absolute_errors
 from hlotool.interp.base.results import Outcome
 from hlotool.interp.base.values import Array, Value, flatten
+from hlotool.interp.debug.nan_log import evaluate, meets_others
 from hlotool.interp.debug.outputs import magnitudes
-from hlotool.interp.debug.shadow import is_inexact, shadow_of, with_time_limit
+from hlotool.interp.debug.shadow import is_inexact, shadow_of, wide_value, with_time_limit
 from hlotool.interp.debug.sources import source_facts
-from hlotool.interp.debug.watch import PLUMBING, Event, Name, Room, name_of, watch
+from hlotool.interp.debug.watch import PLUMBING, ByArray, Event, Name, Room, name_of, watch
+from hlotool.interp.reference.evaluator import Evaluator
 from hlotool.interp.runtime.job import Job
 from hlotool.interp.runtime.program import Program
 from hlotool.ir.op import Trait
@@ -28,9 +31,10 @@ class Loss(NamedTuple):
     """Errors are relative, in the root mean square, and at most 1. The last two are those of its worst visit."""
 
     source: dict[str, Any]  # the instruction, and where it comes from
-    added_error: float  # over that of its operands, in all its visits
+    added_error: float  # over that of its operands, in all its visits; and what others make of that
     error: float
     operand_error: float
+    magnifies: str | None = None  # the instruction whose error it only makes larger
 
     @property
     def instruction(self) -> str:
@@ -38,7 +42,7 @@ class Loss(NamedTuple):
 
     def to_json(self) -> dict[str, Any]:
         errors = {"added_error": self.added_error, "error": self.error, "operand_error": self.operand_error}
-        return self.source | errors
+        return self.source | errors | {"magnifies": self.magnifies}
 
 
 class Precision(NamedTuple):
@@ -54,6 +58,9 @@ class _Tally:
     def __init__(self, event: Event) -> None:
         self.event = event._replace(operands=(), value=None)
         self.growth = self.error = self.operand_error = 0.0
+        self.magnified: defaultdict[_Tally, float] = defaultdict(
+            float
+        )  # the growth that is due to the errors of others
 
     def add(self, error: float, operand_error: float) -> None:
         self.growth += error - operand_error
@@ -67,35 +74,79 @@ class _Tally:
 
 
 def measure_precision(job: Job) -> Precision:
-    exact_values: dict[tuple[Name, int, int, int], tuple[Value, Sequence[Value]]] = {}
+    exact_events: dict[tuple[Name, int, int, int], Event] = {}
     tallies: dict[tuple[Name, int, int], _Tally] = {}
-    room = Room()
+    causes: ByArray[tuple[float, _Tally]] = ByArray()  # each array's error, and who caused most of it
+    room, evaluator = Room(), Evaluator()
 
     def record(event: Event) -> None:
         if event.inst.opcode not in _EXACT and room.take(event.value):
-            exact_values[name_of(event.inst), event.replica, event.partition, event.visit] = event.value, event.operands
+            exact_events[name_of(event.inst), event.replica, event.partition, event.visit] = event
 
     def compare(event: Event) -> None:
         key = name_of(event.inst), event.replica, event.partition
-        known = exact_values.pop((*key, event.visit), None)
-        if known and not (event.inst.opcode in _SUMS and _is_zero_in_truth(*known)):
-            if key not in tallies:
-                tallies[key] = _Tally(event)
-            tallies[key].add(_error(event.value, known[0]), _error(tuple(event.operands), tuple(known[1])))
+        known = exact_events.pop((*key, event.visit), None)
+        inherited = (causes.get(each) for each in flatten(tuple(event.operands)))
+        cause = max(filter(None, inherited), key=lambda each: each[0], default=None)
+        if known and not (event.inst.opcode in _SUMS and _is_zero_in_truth(known.value, known.operands)):
+            tally = tallies.get(key) or tallies.setdefault(key, _Tally(event))
+            error, before = _error(event.value, known.value), _error(tuple(event.operands), tuple(known.operands))
+            tally.add(error, before)
+            if cause and error and _only_inherits(event, known, evaluator):
+                tally.magnified[cause[1]] += max(error - before, 0.0)
+                cause = error, cause[1]
+            else:
+                cause = error, tally
+        for leaf in flatten(event.value) if cause and event.inst.opcode not in PLUMBING else ():
+            if leaf is not None and cause:
+                causes.put(leaf, cause)
 
     start, rounded = time.monotonic(), job.run(Program(job.placement, "numpy"))
     limited = with_time_limit(job, time.monotonic() - start)
     exact = watch(shadow_of(limited), record)
     watch(limited, compare)
+    return Precision(exact, rounded, _ranked(job, list(tallies.values())), room.is_left)
+
+
+def _only_inherits(event: Event, exact: Event, evaluator: Evaluator) -> bool:
+    """Whether the instruction would be about as wrong in f64, on the operands that it really had."""
+    if meets_others(event.inst) or Trait.SIDE_EFFECT in event.inst.op.traits or event.inst.opcode == "custom-call":
+        return False
+    widened = [
+        wide_value(each) if _dtypes(each) != _dtypes(other) else each
+        for each, other in zip(event.operands, exact.operands, strict=True)
+    ]
+    in_f64 = evaluate(exact, widened, evaluator)
+    return _error(event.value, in_f64) < _error(in_f64, exact.value)
+
+
+def _dtypes(value: Value) -> list[object]:
+    return [leaf.dtype for leaf in flatten(value) if leaf is not None]
+
+
+def _ranked(job: Job, tallies: list[_Tally]) -> list[Loss]:
+    """What an instruction only magnifies also counts for the one that caused it, which so comes first."""
+    blame: dict[_Tally, float] = {each: max(each.added_error, 0.0) for each in tallies}
+    magnifies: dict[_Tally, _Tally] = {}
+    for tally in tallies:
+        total = sum(tally.magnified.values())
+        for cause, share in tally.magnified.items():
+            if cause is not tally and total and tally.added_error > 0:
+                blame[cause] += min(total, tally.added_error) * share / total
+        if (
+            total > tally.growth / 2 > 0
+            and (cause := max(tally.magnified, key=tally.magnified.__getitem__)) is not tally
+        ):
+            magnifies[tally] = cause
+    rank = {each: min(blame[each], blame[magnifies.get(each, each)]) for each in tallies}
     worst: dict[Name, _Tally] = {}
-    for (name, _, _), tally in sorted(tallies.items(), key=lambda item: -item[1].added_error):
-        if tally.added_error > 0:
-            worst.setdefault(name, tally)
-    losses = [_loss(job, tally) for tally in list(worst.values())[:_RANKED]]
-    return Precision(exact, rounded, losses, room.is_left)
+    for tally in sorted(tallies, key=lambda each: (-rank[each], each in magnifies)):
+        if blame[tally] > 0:
+            worst.setdefault(name_of(tally.event.inst), tally)
+    return [_loss(job, each, min(blame[each], 1.0), magnifies.get(each)) for each in list(worst.values())[:_RANKED]]
 
 
-def _loss(job: Job, tally: _Tally) -> Loss:
+def _loss(job: Job, tally: _Tally, added_error: float, cause: _Tally | None) -> Loss:
     inst = tally.event.inst
     source = {
         "instruction": inst.name,
@@ -104,7 +155,7 @@ def _loss(job: Job, tally: _Tally) -> Loss:
         "shape": str(inst.shape),
     }
     source |= source_facts(job.placement.source, tally.event)
-    return Loss(source, tally.added_error, tally.error, tally.operand_error)
+    return Loss(source, added_error, tally.error, tally.operand_error, cause.event.inst.name if cause else None)
 
 
 def _is_zero_in_truth(result: Value, operands: Sequence[Value]) -> bool:

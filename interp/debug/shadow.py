@@ -26,8 +26,8 @@ def shadow_of(job: Job) -> Job:
     """The job in f64, for the reference engine. Instructions keep their names, and constants their rounded values."""
     return job._replace(
         placement=_wide_placement(job.placement),
-        arguments=[[_wide_value(each) for each in own] for own in job.arguments],
-        infeeds=[[_wide_value(np.asarray(each) if np.isscalar(each) else each) for each in own] for own in job.infeeds],
+        arguments=[[wide_value(each) for each in own] for own in job.arguments],
+        infeeds=[[wide_value(np.asarray(each) if np.isscalar(each) else each) for each in own] for own in job.infeeds],
     )
 
 
@@ -112,7 +112,7 @@ def _wide_literal(literal: Literal) -> Literal:
     return Literal(shape, doubles(one_array(literal_value(literal))).reshape(-1).tolist())
 
 
-def _wide_value(value: Any) -> Value:
+def wide_value(value: Any) -> Value:
     if isinstance(value, tuple):
-        return tuple(map(_wide_value, value))
+        return tuple(map(wide_value, value))
     return doubles(value) if isinstance(value, np.ndarray) and is_inexact(value) else value

@@ -5,15 +5,17 @@ from typing import Any
 
 from hlotool.formats.dump import Dump, Stage
 from hlotool.formats.stages import dump_name
-from hlotool.interp.base.values import Value
 from hlotool.interp.debug.findings import Finding
 from hlotool.interp.debug.nans import holds
 from hlotool.interp.runtime.snapshots import recorded_arguments, recorded_result
-from hlotool.ir.errors import HloError, InputError, Note, UnsupportedError
-from hlotool.ir.graph import Module
+from hlotool.ir.errors import Diagnostic, HloError, InputError, Note, UnsupportedError
 
-# From a module, its arguments and what to look for.
-Search = Callable[[Module, list[Value], str], Finding | None]
+# From a module, its arguments, what to look for, and perhaps the results that were `recorded`.
+Search = Callable[..., Finding | None]
+_HOW_TO_RECORD = (
+    "JAX and TensorFlow: XLA_FLAGS='--xla_dump_to=DIR --xla_dump_hlo_snapshots', or hlotool.jax.save(DIR, f, *args)",
+    "PyTorch-XLA writes none: call hlotool.torch.save(DIR, tensors) before the step's sync, and run DIR's files",
+)
 
 
 def first_bad_step(
@@ -23,12 +25,16 @@ def first_bad_step(
     paths = [each for each in Dump(folder).snapshots if choice in (None, *dump_name(each).spellings)]
     if not paths:
         where = f"{folder} holds no snapshots" + (f" of {choice}" if choice else "")
-        raise InputError(f"{where}; XLA writes them under XLA_FLAGS=--xla_dump_hlo_snapshots")
+        raise InputError([Diagnostic(where, None, "input", notes=tuple(map(Note, _HOW_TO_RECORD)))])
     harmless, has_run = None, False
     for step, path in enumerate(paths):
         try:
             found = _search_snapshot(path, what, search, needs_any=what != "result" and not harmless)
         except HloError as error:
+            if error.diagnostics[0].rule == "found-nan":
+                raise HloError(
+                    [each.replace(notes=(_step_note(step, paths), *each.notes)) for each in error.diagnostics]
+                ) from None
             tell(f"passing over {path}: {error.diagnostics[0].message}")
             continue
         has_run = True
@@ -48,15 +54,20 @@ def _search_snapshot(path: str, what: str, search: Search, needs_any: bool) -> F
     if what == "inf":
         return search(module, arguments, what)
     may_be_bad = recorded is None or holds(tuple(recorded.values()), "nan")
-    found = search(module, arguments, "result") if may_be_bad else None
-    if recorded and may_be_bad and not found:
-        raise HloError("XLA recorded a NaN in its result, but the reference engine makes none that reaches a result")
+    found = search(module, arguments, "result", recorded=list((recorded or {}).values())) if may_be_bad else None
     return found or (search(module, arguments, what) if needs_any else None)
 
 
+def _execution(step: int, paths: list[str]) -> int:
+    return sum(dump_name(each).module == dump_name(paths[step]).module for each in paths[:step])
+
+
+def _step_note(step: int, paths: list[str]) -> Note:
+    return Note(
+        f"this is execution {_execution(step, paths):,} of {dump_name(paths[step]).module} (from 0): {paths[step]}"
+    )
+
+
 def _in_step(found: Finding, step: int, paths: list[str]) -> Finding:
-    name = dump_name(paths[step]).module
-    run = sum(dump_name(each).module == name for each in paths[:step])
-    note = Note(f"this is execution {run:,} of {name} (from 0): {paths[step]}")
-    diagnostic = found.diagnostic.replace(notes=(note, *found.diagnostic.notes))
-    return Finding(diagnostic, found.facts | {"snapshot": paths[step], "step": run})
+    diagnostic = found.diagnostic.replace(notes=(_step_note(step, paths), *found.diagnostic.notes))
+    return Finding(diagnostic, found.facts | {"snapshot": paths[step], "step": _execution(step, paths)})

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from hlotool.formats.dump import Stage
 from hlotool.formats.stages import PIPELINE_START
-from hlotool.interp.debug.comparison import Comparison
 from hlotool.interp.debug.findings import Finding
+from hlotool.interp.debug.report import Comparison
 from hlotool.ir.errors import Diagnostic, Note
 from hlotool.ir.graph import Inst, Module
 from hlotool.ir.wording import counted
@@ -55,6 +55,8 @@ class Bisection(NamedTuple):
     snapshot: str | None = None  # that gave the last module's inputs
     culprit: Culprit | None = None
     recorded: Comparison | None = None
+    unchecked: Sequence[str] = ()  # the last stage of each module, if it could not be run
+    is_placed: bool = True  # False if no file says which partition holds which part of an output
 
     @property
     def agrees(self) -> bool:
@@ -80,10 +82,14 @@ class Bisection(NamedTuple):
         if culprit.unseen:
             passes = ", ".join(dict.fromkeys(each.name.passes.after or each.name.stage for each in culprit.unseen))
             notes.append(f"it may also be one of the passes before it whose stages cannot be run: {passes}")
+        if not self.is_placed:
+            notes.append("placement was not checked, so a pass that only moves parts may be mending the partitioner's")
         who = f"the pass {culprit.name}"
         if culprit.name == PIPELINE_START or not culprit.stage.name.passes.pipeline:
             who = f"a pass that was not dumped, before {culprit.stage.name.stage},"
-        summary = Diagnostic(f"{who} changes the result of {self.modules[-1]}", None, "bad-pass")
+        is_invalid = bool(culprit.failure) and culprit.failure[0].rule != "deadlock"
+        does = "makes" if is_invalid else "changes the result of"
+        summary = Diagnostic(f"{who} {does} {self.modules[-1]}{' invalid' * is_invalid}", None, "bad-pass")
         details = culprit.comparison.diagnostics if culprit.comparison else culprit.failure
         return [summary.replace(notes=tuple(map(Note, notes))), *details]
 
@@ -102,13 +108,19 @@ class Bisection(NamedTuple):
             "snapshot": self.snapshot,
             "modules": self.modules,
             "stages": self.stages,
+            "unchecked": list(self.unchecked),
+            "placement_checked": self.is_placed,
             "skipped": [each._asdict() for each in self.skipped],
         }
 
     def __str__(self) -> str:
         ran = f"{counted(self.stages, 'stage')} of {counted(len(self.modules), 'module')} agree"
         unseen = f", and {len(self.skipped):,} could not be run" if self.skipped else ""
-        return "\n".join(map(str, self.diagnostics)) or f"no pass changes the result: {ran}{unseen}"
+        verdict = f"no pass changes the result: {ran}{unseen}"
+        if self.unchecked:
+            verdict = f"the last passes were not checked, since {self.unchecked[0]} cannot be run: {ran}{unseen}"
+        placement = "" if self.is_placed else "; placement was not checked, as no file says which partition holds what"
+        return "\n".join(map(str, self.diagnostics)) or verdict + placement
 
 
 def _distances(module: Module, finding: Finding) -> dict[Inst, int]:

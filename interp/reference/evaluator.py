@@ -174,6 +174,8 @@ def _while(
         device.host.check_deadline(inst)
         state = yield from evaluator.call(inst.attrs.body, [state], device, (*loops, iteration))
         iteration += 1
+        if shortcut := device.host.shortcut:
+            state, iteration = shortcut(inst, state, iteration, device)
     return state
 
 

@@ -206,7 +206,7 @@ def compile(
     profile: bool = False,
     custom_calls: Mapping[str, Callable[..., Any]] | None = None,
 ) -> Executable:
-    """Verify a module and make it ready to run. `backend` is "auto", "numpy", "numba" or "cuda".
+    """Verify a module and make it ready to run. `backend` is "auto", "numpy", "numba", "cuda" or "xla".
 
     A list of modules has one for each device.
     A count that is left out is the header's, or else the one that the replica groups imply.

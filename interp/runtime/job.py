@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from hlotool.interp.base.arguments import ArgumentChecker
 from hlotool.interp.base.engine import Trace
-from hlotool.interp.base.host import Host, Observer
+from hlotool.interp.base.host import Host, Observer, Shortcut
 from hlotool.interp.base.results import Outcome
 from hlotool.interp.base.system import check_memory
 from hlotool.interp.base.values import Value
@@ -26,9 +26,17 @@ class Job(NamedTuple):
     seed: int
     timeout: float | None
 
-    def run(self, program: Program, observer: Observer | None = None, trace: Trace | None = None) -> list[Outcome]:
+    def run(
+        self,
+        program: Program,
+        observer: Observer | None = None,
+        trace: Trace | None = None,
+        shortcut: Shortcut | None = None,
+    ) -> list[Outcome]:
         deadline = None if self.timeout is None else time.monotonic() + self.timeout
-        hosts = [Host((self.seed, at), infeed, None, deadline, observer) for at, infeed in enumerate(self.infeeds)]
+        hosts = [
+            Host((self.seed, at), infeed, None, deadline, observer, shortcut) for at, infeed in enumerate(self.infeeds)
+        ]
         results = program.run(self.arguments, hosts, trace)
         return [Outcome(result, host.outfeed) for result, host in zip(results, hosts, strict=True)]
 

@@ -17,7 +17,7 @@ from hlotool.passes.placing.placement import Placement, with_fewer_meetings
 if TYPE_CHECKING:
     from hlotool.interp.devices.transport import Transport
 
-BACKENDS = ("auto", "numpy", "numba", "cuda")
+BACKENDS = ("auto", "numpy", "numba", "cuda", "xla")
 
 
 def make_engine(module: Module, backend: str, threads: int | None, devices: int = 1, profile: bool = False) -> Engine:
@@ -52,6 +52,10 @@ class Program:
     """`devices` are those that run in this process. `run` may be called from several threads at once."""
 
     warnings: Sequence[Diagnostic] = ()  # of the latest run
+    engine: Engine
+    regions: list["Program"]
+    _runner: Runner
+    _is_alone: bool
 
     def __init__(
         self,
@@ -70,6 +74,9 @@ class Program:
         check_supported(placement)
         check_memory(self.module, len(self.devices), backend)
         self._check = ArgumentChecker(self.module).__call__
+        if backend == "xla":
+            self._leave_to_xla(placement, profile)
+            return
         self.engine = make_engine(self.module, backend, threads, len(self.devices), profile)
         # The tiers may differ in their last bits, so all ranks take the one that a single process would.
         if transport and isinstance(self.engine, AutoEngine):
@@ -78,7 +85,7 @@ class Program:
             is_cached = any(transport.gather(self.engine.is_compiled))
             if not self.engine.is_compiled and (is_cached or is_worth_compiling(self.module, self.grid.size)):
                 self.engine = make_engine(self.module, "numba", threads)
-        self._runner: Runner = self._run_alone
+        self._runner = self._run_alone
         self.regions = [Program(each.placement, backend, threads, transport, profile) for each in placement.regions]
         if placement.regions:
             from hlotool.interp.devices.regions import GlobalProgram
@@ -91,6 +98,14 @@ class Program:
 
             self._runner = Pod(placement, self.engine, threads, transport).run
         self._is_alone = self._runner == self._run_alone
+
+    def _leave_to_xla(self, placement: Placement, profile: bool) -> None:
+        from hlotool.interp.xla.engine import XlaEngine
+
+        if self.transport or profile:
+            raise UnsupportedError("the xla backend neither runs over MPI nor times its kernels")
+        self.engine = engine = XlaEngine(placement)
+        self._runner, self._is_alone, self.regions = engine.run_all, False, []
 
     def run(self, arguments: Sequence[Sequence[Any]], hosts: Sequence[Host], trace: Trace | None = None) -> list[Value]:
         """One argument list, one host and one result for each of `devices`."""

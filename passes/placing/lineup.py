@@ -12,6 +12,7 @@ from hlotool.ir.graph import Inst, Module
 from hlotool.ir.groups import GroupMode
 from hlotool.ir.ops import DONES, is_stop
 from hlotool.ir.wording import counted
+from hlotool.passes.analysis.origin import user_frame
 from hlotool.passes.placing.placement import Placement, device_instructions, place
 from hlotool.passes.spmd.counts import fitting_grid
 from hlotool.passes.spmd.deadlock import LISTED
@@ -32,9 +33,15 @@ class Faction(NamedTuple):
     def span(self) -> Span | None:
         return self.module.span or self.module.entry.root.span if self.module else None
 
+    @property
+    def cut_at(self) -> str | None:
+        """The user's line at which PyTorch-XLA ended the graph and ran it."""
+        frame = user_frame(self.module.cut_at) if self.module else None
+        return f"{frame[0]}:{frame[1]}" if frame else None
+
 
 class Parting(NamedTuple):
-    """The first graph, counted from 0, that is not the same on all devices. The largest faction comes first."""
+    """The first graph, counted from 0, at which the devices part. The largest faction comes first."""
 
     graph: int
     factions: list[Faction]
@@ -60,7 +67,8 @@ class Parting(NamedTuple):
         if faction.module is None:
             return f"{who} {'has' if is_one else 'have'} no more graphs"
         collectives = sum(is_stop(inst) and inst.opcode not in DONES for inst in faction.module.instructions())
-        return f"{who} run{'s' * is_one} {faction.module.name}, with {counted(collectives, 'collective')}"
+        cut = f", cut at {faction.cut_at}" if faction.cut_at else ""
+        return f"{who} run{'s' * is_one} {faction.module.name}, with {counted(collectives, 'collective')}{cut}"
 
     def to_json(self) -> dict[str, Any]:
         factions = [
@@ -69,6 +77,7 @@ class Parting(NamedTuple):
                 "module": each.module.name if each.module else None,
                 "file": each.span.file if each.span else None,
                 "line": each.span.line if each.span else None,
+                "cut_at": each.cut_at,
             }
             for each in self.factions
         ]
@@ -110,7 +119,10 @@ class Lineup:
 
     @cached_property
     def parting(self) -> Parting | None:
-        """Graphs are the same if they are structurally equal, and have their collectives in one order."""
+        """Graphs in sequences are the same if their collectives are, since healthy ranks differ in much else.
+
+        Single programs are the same if they are structurally equal, and have their collectives in one order.
+        """
         for graph, placements in enumerate(zip_longest(*self.programs) if len(self.programs) > 1 else ()):
             alike: dict[Hashable, tuple[Module | None, list[int]]] = {}
             for placement, devices in zip(placements, self.devices_of, strict=True):
@@ -123,9 +135,17 @@ class Lineup:
         return None
 
     def _key(self, module: Module) -> Hashable:
+        if self.has_sequences:
+            return tuple(map(_as_others_see_it, filter(is_stop, device_instructions(module))))
         entry = module.entry
         canonical = {inst: at for at, inst in enumerate(entry.post_order([entry.root]))}
         return self.numbering.number(entry), tuple(canonical.get(inst) for inst in filter(is_stop, entry.instructions))
+
+
+def _as_others_see_it(inst: Inst) -> Hashable:
+    shapes = tuple((leaf.element_type, leaf.dims) for each in inst.operands for leaf in each.shape.leaves())
+    groups = getattr(inst.attrs, "replica_groups", None), getattr(inst.attrs, "source_target_pairs", None)
+    return inst.opcode, shapes, groups, tuple(callee.root.opcode for callee in inst.called)
 
 
 def line_up(
@@ -139,6 +159,7 @@ def line_up(
     sequences = as_sequences(given)
     if len(sequences) == 1 and len(sequences[0]) == 1:
         return Lineup.of(place(sequences[0][0], replicas, partitions))
+    sequences = _for_each_device(sequences, replicas, partitions)
     numbers: dict[tuple[Module, ...], int] = {}
     program_of = [numbers.setdefault(sequence, len(numbers)) for sequence in sequences]
     modules = list(dict.fromkeys(module for sequence in numbers for module in sequence))
@@ -152,6 +173,18 @@ def line_up(
     kept = {first: number for number, first in enumerate(dict.fromkeys(firsts))}
     reason = f"running on {grid}, each with a program of its own"
     return Lineup([programs[first] for first in kept], [kept[firsts[each]] for each in program_of], reason)
+
+
+def _for_each_device(
+    sequences: list[tuple[Module, ...]], replicas: int | None, partitions: int | None
+) -> list[tuple[Module, ...]]:
+    """JAX dumps a module for each host, which has as many devices as any other, numbered in a row."""
+    headers = [module.header for sequence in sequences for module in sequence]
+    if not (replicas or partitions):
+        replicas, partitions = max(each.replica_count for each in headers), max(each.num_partitions for each in headers)
+    each_host, rest = divmod((replicas or 1) * (partitions or 1), len(sequences))
+    is_by_host = len(sequences) > 1 and each_host > 1 and not rest and each_host * len(sequences) <= limits.DEVICES
+    return [sequence for sequence in sequences for _ in range(each_host)] if is_by_host else sequences
 
 
 def _first_copies(programs: list[list[Placement]]) -> list[int]:

@@ -16,6 +16,7 @@ from hlotool.ir.wording import suggestion
 from hlotool.passes.analysis.calls import callees_of, reached
 from hlotool.passes.metadata import strip_metadata
 from hlotool.passes.simplify import rules
+from hlotool.passes.simplify.arithmetic import ARITHMETICS
 from hlotool.passes.simplify.sweep import open_computations, sweep
 from hlotool.passes.transform.inline import Inliner
 from hlotool.passes.verify import verified_for_passes
@@ -38,6 +39,7 @@ PASSES = {
     "cse": Pass("Compute equal instructions once"),
     "dce": Pass("Remove the instructions and computations that nothing needs"),
     "strip-metadata": Pass("Remove metadata and the stack-frame tables", is_default=False),
+    **{name: Pass(each.description, is_default=False) for name, each in ARITHMETICS.items()},
 }
 _OPENED = {"inline": "call", "unfuse": "fusion"}
 _LOCAL = ("tuples", "fold", "algebra", "cse")
@@ -71,6 +73,8 @@ def _whole_module_pass(chosen: str | UserPass, module: Module) -> Module:
         from hlotool.passes.transform.library import expand_library_calls
 
         return expand_library_calls(module)
+    if isinstance(chosen, str) and chosen in ARITHMETICS:
+        return ARITHMETICS[chosen].apply(module)
     return strip_metadata(module) if isinstance(chosen, str) else _checked_result(chosen, module)
 
 

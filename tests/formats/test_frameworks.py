@@ -254,3 +254,14 @@ def test_the_only_copy_of_large_constants_is_not_written_over(cli, tmp_path):
         assert cli(*command, "-o", proto).exit_code == 2 and proto.read_bytes() == whole
     assert cli("parse", proto, "-o", tmp_path / "out.hlo.xz").exit_code == 0
     assert b"{1, 2, 3}" in lzma.decompress((tmp_path / "out.hlo.xz").read_bytes())
+
+
+def test_a_pending_graph_of_pytorch_xla_is_saved_with_its_inputs(tmp_path):
+    torch, torch_xla = pytest.importorskip("torch"), pytest.importorskip("torch_xla")
+    layer, x = torch.nn.Linear(3, 2).to(torch_xla.device()), torch.randn(4, 3).bfloat16().to(torch_xla.device())
+    results = {"loss": layer(x.float()).square().mean() * 3, "signs": [x > 0]}
+    hlotool.torch.save(tmp_path, results)
+    module = hlotool.load(tmp_path / "module.hlo")
+    arguments = hlotool.make_arguments(module, inputs=[str(tmp_path / "inputs.npz")])
+    expected = [results["loss"].detach().cpu().numpy(), results["signs"][0].cpu().numpy()]
+    assert hlotool.compare(module, expected, arguments).agrees

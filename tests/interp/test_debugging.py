@@ -183,10 +183,11 @@ def test_a_harmless_rewrite_before_the_fault_is_not_blamed(cli, tmp_path):
 
 def test_against_says_when_it_cannot_name_an_instruction(cli, tmp_path, monkeypatch):
     first = written(tmp_path, "x = f32[2] parameter(0)\nROOT a = f32[2] sine(x)", "first.hlo")
-    result = cli("run", first, "--against", "-", input="x = f32[2] parameter(0)\nROOT b = f32[2] cosine(x)")
+    unlike = "x = f32[2] parameter(0)\nn = f32[2] cosine(x)\nROOT b = f32[2] add(n, x)"
+    result = cli("run", first, "--against", "-", input=unlike)
     assert (result.exit_code, "no instruction is to blame" in result.stderr) == (1, True)
     monkeypatch.setattr(watch, "RECORDED_BYTES", 0)
-    result = cli("run", first, "--against", "-", input=first.read_text().replace("sine", "cosine"))
+    result = cli("run", first, "--against", "-", input=unlike)
     assert "of values were compared" in result.stderr
 
 
@@ -237,7 +238,7 @@ def test_a_snapshot_gives_the_arguments_and_checks_the_result(cli):
     right, wrong = snapshot("s32[2] {1, 2}", "s32[2] {-1, -2}"), snapshot("s32[2] {1, 2}", "s32[2] {-1, 7}")
     assert report(cli, "-", input=right, status=0)["devices"][0]["outputs"][0]["values"] == [-1, -2]
     result = cli("run", "-", input=wrong)
-    assert (result.exit_code, "is -2, but 7 is expected" in result.stderr) == (1, True)
+    assert (result.exit_code, "is -2 from this run, but 7 from the snapshot" in result.stderr) == (1, True)
     assert cli("run", "-", "--atol", "9", input=wrong).exit_code == 0
     for own in (["--fill", "ones"], ["--input", "s32[2] {1, 1}"]):
         assert report(cli, "-", *own, input=wrong, status=0)["devices"][0]["outputs"][0]["values"] == [-1, -1]

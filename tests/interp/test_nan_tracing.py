@@ -114,4 +114,4 @@ StackFrames
 
 ENTRY main { x = f32[] constant(-1)  ROOT y = f32[] log(x), metadata={stack_frame_id=2} }"""
     stderr = cli("run", "-", "--find-nan=result", input=text).stderr
-    assert "losses.py:7" in stderr and "your own code at train.py:40" in stderr
+    assert "it comes from train.py:40" in stderr and "losses.py:7" in stderr

@@ -132,9 +132,10 @@ def test_logs_are_sequences_of_graphs(cli, tmp_path):
     assert "the ranks part at graph 2" in done.stderr and "replica 1 has no more graphs" in done.stderr
 
 
-def test_every_device_needs_a_program():
+def test_every_device_or_every_host_needs_a_program():
     eight = hlotool.parse(text(LOSS).replace("HloModule m", "HloModule m, replica_count=8"))
-    assert failure(hlotool.compile, [eight, eight])[:2] == (2, "device-count")
+    assert failure(hlotool.compile, [eight] * 3)[:2] == (2, "device-count")
+    assert hlotool.compile([eight, eight]).replicas == 8
     assert hlotool.compile([eight]).replicas == 8
     assert failure(hlotool.dry_run, [])[0] == 2
 

@@ -74,11 +74,13 @@ def test_a_scalar_that_is_exact_by_luck_blames_nobody(seed):
     assert hlotool.compare(first, second, backend="numpy", seed=seed).agrees
 
 
-def test_f64_ranks_the_cancellation_first(cli):
+def test_f64_ranks_the_rounding_above_the_cancellation_that_magnifies_it(cli):
     text = FIRST.replace("subtract(both, big)", 'subtract(both, big), metadata={source_file="m.py" source_line=3}')
     result = cli("run", "-", "--against", "f64", input=text)
     assert result.exit_code == 0
-    assert result.stdout.split("\n\n")[1].splitlines()[1].split()[::6] == ["%down", "m.py:3"]
+    cause, magnifier = result.stdout.split("\n\n")[1].splitlines()[1:3]
+    assert cause.startswith("%both") and magnifier.startswith("%down")
+    assert magnifier.endswith("m.py:3; only magnifies %both")
     assert cli("run", "-", "--against", "f64", "--rtol", "1e-6", input=text).exit_code == 1
 
 

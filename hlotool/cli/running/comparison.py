@@ -47,17 +47,30 @@ def run_against(session: Session, against: str) -> None:
     show_diagnostics(report.warnings)
     if not report.agrees:
         raise HloError(report.diagnostics)
-    for line in [] if report.warnings else [*report.notes, str(report)]:
-        say(line)
+    if not any(each.rounding for each in report.outputs):
+        for line in (
+            *report.notes,
+            f"{report.tested} agrees with {report.reference}{' otherwise' * bool(report.warnings)}",
+        ):
+            say(line)
 
 
 def _cells(row: OutputComparison) -> list[str]:
     errors = f"{row.absolute_error:.3g}", f"{row.relative_error:.3g}"
-    return [row.output, row.shape, *errors, "differs" if row.mismatch else "rounding" if row.rounding else "agrees"]
+    return [row.output, row.shape, *errors, row.verdict]
 
 
 def _loss_cells(loss: Loss) -> list[str]:
     source = loss.source
-    lines = dict.fromkeys(filter(None, (source["python_line"], source["user_line"])))
+    line, magnifies = (
+        source["user_line"] or source["python_line"],
+        loss.magnifies and f"only magnifies %{loss.magnifies}",
+    )
     errors = (f"{each:.2g}" for each in (loss.added_error, loss.error, loss.operand_error))
-    return [f"%{loss.instruction}", source["opcode"], source["shape"], *errors, ", from ".join(lines)]
+    return [
+        f"%{loss.instruction}",
+        source["opcode"],
+        source["shape"],
+        *errors,
+        "; ".join(filter(None, (line, magnifies))),
+    ]

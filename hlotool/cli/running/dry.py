@@ -85,6 +85,8 @@ def _groups(row: Traffic) -> str:
 
 def _verdict(report: DryRun) -> str:
     meetings = f"{counted(report.meetings, 'meeting')} on {report.grid}"
+    if report.unseen:
+        return f"not proved: {report.unseen}. No fault in {meetings}"
     if not report.is_proved:
         return f"data decides whether the devices hang: {meetings}, on one of the possible paths"
     ways = ", whichever way data decides" if report.decisions else ""

@@ -51,6 +51,7 @@ def run_inspected(session: Session) -> None:
             skip=options.skips,
             ends=None if options.form == "json" else _VISITS_AT_EACH_END,
             trace=session.trace,
+            recorded=list((prepared.expected or {}).values()),
             seed=options.seed,
             timeout=options.timeout,
             infeed=prepared.infeeds,

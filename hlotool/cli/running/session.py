@@ -18,14 +18,14 @@ from hlotool.formats.elided import elided_constants
 from hlotool.interp.base import array_files
 from hlotool.interp.base.results import Outcome, devices_as_json, outfeeds_by_name, outputs_by_name
 from hlotool.interp.base.system import check_memory
-from hlotool.interp.base.values import Array, Value
+from hlotool.interp.base.values import Value
 from hlotool.interp.devices.transport import IN_PROCESS, Transport
 from hlotool.interp.runtime import inputs
 from hlotool.interp.runtime.executable import Executable, compile
 from hlotool.interp.runtime.program import check_supported, local_devices
 from hlotool.interp.runtime.symbolic import is_symbolic
 from hlotool.interp.runtime.symbolic_inputs import refined_for_inputs
-from hlotool.ir.errors import HloError, InputError
+from hlotool.ir.errors import Diagnostic, HloError, InputError, Note
 from hlotool.ir.graph import Module
 from hlotool.ir.wording import counted
 from hlotool.passes.placing.placement import Placement, place
@@ -92,7 +92,7 @@ class Session:
             results.print_summary(prepared.placement, outcomes)
         if options.repeat > 1:
             say(results.timing(seconds))
-        self.check(prepared, outcomes)
+        self.check(prepared, outcomes, seconds[-1])
 
     def prepare(self) -> Prepared:
         """All that can be wrong with the files shows here, before the compile, which may be long."""
@@ -221,36 +221,33 @@ class Session:
         if self.options.outfeed:
             array_files.write(self.options.outfeed, outfeeds_by_name(outcomes))
 
-    def check(self, prepared: Prepared, outcomes: list[Outcome]) -> None:
-        """Raise HloError unless the results are the expected ones, if any are."""
-        if prepared.expected is not None:
-            from hlotool.interp.debug.expectation import check_results
+    def check(self, prepared: Prepared, outcomes: list[Outcome], seconds: float = 0.0) -> None:
+        """Raise HloError unless the results are the expected ones, if any are. The run took so many `seconds`."""
+        if prepared.expected is None:
+            return
+        from hlotool.interp.debug.comparison import Baseline
+        from hlotool.interp.runtime.job import Job
 
-            options = self.options
-            expected = list(prepared.expected.values())
-            try:
-                check_results(prepared.placement.grid, outcomes, expected, options.rtol, options.atol)
-            except HloError:
-                if (
-                    options.expect
-                    or (options.rtol, options.atol) != (None, None)
-                    or not self._is_rounding(prepared, expected)
-                ):
-                    raise
-            else:
-                say(f"the results are as {'expected' if options.expect else 'in the snapshot'}")
-
-    def _is_rounding(self, prepared: Prepared, recorded: list[Array]) -> bool:
-        """Whether a snapshot's result differs from ours by no more, which is then shown as a warning."""
-        from hlotool.interp.debug.comparison import compare
-
-        report = compare(
-            prepared.placement,
-            recorded,
-            prepared.given_arguments,
-            backend="numpy",
-            timeout=self.options.timeout,
-            infeed=prepared.infeeds,
-        )._replace(reference="the snapshot")
+        options = self.options
+        job = Job(prepared.placement, prepared.arguments, prepared.infeeds, options.seed, options.timeout)
+        # One process cannot run again what several have run, or devices with programs of their own.
+        can_run = not prepared.lineup and not self._spread
+        baseline = Baseline(job, "this run", options.backend, options.rtol, options.atol, ran=(outcomes, seconds))
+        with progress("comparing", self._shows_progress):
+            arrays, name = list(prepared.expected.values()), None if options.expect else "the snapshot"
+            report = baseline.compare_results(arrays, name, can_run)
         show_diagnostics(report.warnings)
-        return report.agrees and bool(report.warnings)
+        problems = [
+            Diagnostic(
+                f"output {each.output} {each.mismatch}",
+                None,
+                "mismatch",
+                notes=(Note(f"it differs on {each.devices}"),) if each.devices else (),
+            )
+            for each in report.outputs
+            if each.mismatch
+        ]
+        if problems:
+            raise HloError([*problems, *report.causes])
+        if not report.warnings:
+            say(f"the results are as {'expected' if options.expect else 'in the snapshot'}")

@@ -103,7 +103,8 @@ def bypassed(case: Case, pairs: Sequence[tuple[Inst, Inst]]) -> Case:
 def opened(case: Case, callers: Sequence[Inst], branch: int = 0) -> Case:
     """With calls and fusions inlined, one pass through its body for a loop, and one branch for a conditional."""
     draft = Draft(case)
-    for caller in (draft.copies[each] for each in callers):
+    # Callers go before those in their callees, as an edited computation is out of order until the edit is finished.
+    for caller in (draft.copies[each] for each in reversed(callers)):
         if caller.opcode == "conditional":
             index = min(branch, len(caller.attrs.branches) - 1)
             callee, operands = caller.attrs.branches[index], [caller.operands[index + 1]]

@@ -79,10 +79,11 @@ class DryRun(NamedTuple):
     decisions: list[Decision]
     warnings: list[Diagnostic]
     parting: Parting | None
+    unseen: str | None = None  # why the collectives that will really run are not all known; nothing is proved then
 
     @property
     def verdict(self) -> str:
-        return "no deadlock" if self.is_proved else "data decides"
+        return "no deadlock" if self.is_proved else "not proved" if self.unseen else "data decides"
 
     @property
     def meetings(self) -> int:
