@@ -1,37 +1,57 @@
 """`hlotool stats`."""
 
+from typing import TYPE_CHECKING
+
 import click
 
-from hlotool.cli.options import file_argument, format_option, module_option
+from hlotool.cli.options import PATH, format_option, module_option
 from hlotool.cli.output import say, write_result
-from hlotool.formats.dump import load
 from hlotool.passes.analysis.gpus import GPUS
 
+if TYPE_CHECKING:
+    from hlotool.passes.stats.breakdown import By
+
+_ROWS_OF_A_SCREEN = 6  # in each of three tables
+_ROWS = 10
 _EXAMPLES = """\b
 Examples:
-  hlotool stats dump/module_0000.jit_step.cpu_after_optimizations.txt
-  hlotool stats step.hlo --gpu h100 --top 5
+  hlotool stats dump
+  hlotool stats dump --module jit_step --by scope --top 30
+  hlotool stats step.hlo --gpu h100
 """
 
 
 @click.command("stats", epilog=_EXAMPLES)
-@file_argument
+@click.argument("file", type=PATH, metavar="FILE|DIR")
 @module_option
 @click.option(
-    "--top", type=click.IntRange(min=0), default=10, show_default=True, metavar="N", help="Rows of a ranking."
+    "--by",
+    type=click.Choice(["line", "scope", "phase", "axis"]),
+    help="Sum time, work, memory and traffic by Python line, layer, forward or backward pass, or mesh axis.",
 )
-@click.option("--gpu", type=click.Choice(list(GPUS)), help="Also model the time of one run on this GPU.")
+@click.option(
+    "--top",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help=f"Rows of a ranking.  [default: {_ROWS_OF_A_SCREEN}; with --by or in JSON {_ROWS}]",
+)
+@click.option("--gpu", type=click.Choice(list(GPUS)), help="Also show a model of the time of one run on this GPU.")
 @format_option
-def command(file: str, choice: str | None, top: int, gpu: str | None, form: str) -> None:
-    """Show a module's work, its peak of memory and its collective traffic."""
+def command(file: str, choice: str | None, by: "By | None", top: int | None, gpu: str | None, form: str) -> None:
+    """Show a module's work, its peak of memory, and why each collective is there.
+
+    Of a dump folder it takes the final stage of the main module.
+    """
     from hlotool.cli.stats_report import as_json, sections
     from hlotool.passes.stats import stats
 
-    report = stats(load(file, choice), top=top, gpu=gpu or "h100")
+    if top is None:
+        top = _ROWS if by or form == "json" else _ROWS_OF_A_SCREEN
+    report = stats(file, pick=choice, top=top, gpu=gpu or "h100")
     if form == "json":
-        write_result(as_json(report))
+        write_result(as_json(report, by))
     else:
-        write_result("\n".join(sections(report, top, with_time=gpu is not None)))
+        write_result("\n".join(sections(report, top, by, with_time=gpu is not None)))
     if report.why_unmeasured:
         say(f"{report.why_unmeasured}, so the module's flops and memory are left out")
     elif report.summary.flops is None:

@@ -1,6 +1,7 @@
 """The report of `stats` as text and as JSON."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,133 +9,190 @@ from hlotool.cli.output import printable
 from hlotool.cli.summary import TITLES, summary_cells
 from hlotool.cli.tables import in_thousands, table
 from hlotool.ir.wording import counted, in_units
+from hlotool.passes.analysis.origin import short_line
+from hlotool.passes.analysis.scopes import numberless
 from hlotool.passes.stats import Stats
+from hlotool.passes.stats.breakdown import By
+from hlotool.passes.stats.roofline import in_time
 
 Json = dict[str, Any]
 
-_CELL_WIDTH = 48
+_CELL_WIDTH = 56
+_DESCRIPTION_WIDTH = 96
 _HOST_SPACE = "5"
+_TELLING_PADDING = 0.05  # of the peak
+_NOWHERE = {"line": "(no line)", "scope": "(outside the layers)", "phase": "(neither pass)", "axis": "-"}
 
 
-def as_json(report: Stats) -> str:
+def as_json(report: Stats, by: By | None) -> str:
     """The memory of every step takes one line: nobody reads it, and indenting it would take longer than finding it."""
-    figures = report.to_json()
+    figures = report.to_json(by=by)
     memory = json.dumps(figures.pop("memory"))
     return json.dumps(figures, indent=2).removesuffix("\n}") + f',\n  "memory": {memory}\n}}\n'
 
 
-def sections(report: Stats, top: int, with_time: bool) -> Iterator[str]:
-    figures = report.to_json(schedule=False)
+def sections(report: Stats, top: int, by: By | None, with_time: bool) -> Iterator[str]:
+    """With `by`, that table stands in place of the others."""
+    is_layered = any(
+        kernel.inst.common.metadata and kernel.inst.common.metadata.op_name.count("/") > 1 for kernel in report.kernels
+    )
+    figures = report.to_json(schedule=False, by=by or ("scope" if is_layered else "line"))
     yield table(["module", *TITLES], [[report.module.name, *summary_cells(report.summary)]])
-    if figures["totals"]:
-        yield _lines(*_totals(figures))
-    yield table(["opcode", ">count"], [[opcode, f"{count:,}"] for opcode, count in figures["opcodes"].items()])
+    if not figures["totals"]:
+        yield from _unmeasured(figures, top)
+        return
+    yield _lines(*_totals(figures), *_peak(figures["peak"]))
+    if not by:
+        yield from _live(figures["peak"], top)
+    if figures["collective_traffic"] and by in (None, "axis"):
+        yield _collectives(figures["collective_traffic"], top)
+    if figures["pallas_kernels"] and not by:
+        yield _pallas(figures["pallas_kernels"], top)
+    if by or any(row["name"] for row in figures["groups"]):
+        yield _groups(figures, top)
+    if with_time:
+        yield from _roofline(figures["roofline"])
+
+
+def _unmeasured(figures: Json, top: int) -> Iterator[str]:
+    """What can be said from the text alone."""
+    yield _first_rows(["opcode", ">count"], [[name, f"{count:,}"] for name, count in figures["opcodes"].items()], top)
     if buffers := figures["largest_buffers"]:
         rows = [_row(each, _short(each["shape"]), in_units(each["bytes"])) for each in buffers]
         yield table(["largest buffers", "opcode", "shape", ">size", "from"], rows)
-    if figures["loops"]:
-        yield _loops(figures["loops"], top)
-    if figures["collective_traffic"]:
-        yield _collectives(figures["collective_traffic"], top)
-    if figures["peak"]:
-        yield from _peak(figures["peak"], top)
-    if with_time and figures["roofline"]:
-        yield from _roofline(figures["roofline"])
 
 
 def _totals(figures: Json) -> Iterator[str]:
     totals = figures["totals"]
+    stage = figures["stage"] and f"The stage is {figures['stage']}."
+    mesh = figures["mesh"] and f"The mesh is {', '.join(f'{axis}={size}' for axis, size in figures['mesh'].items())}."
+    if stage or mesh:
+        yield " ".join(filter(None, (stage, mesh)))
     who = "One run on one device" if figures["is_per_device"] else "One run of the whole program, not yet partitioned,"
-    yield f"{who} does {in_thousands(totals['flops'], 'flop')} and moves {in_units(totals['bytes'])}."
-    if figures["collective_traffic"]:
-        given, taken = in_units(totals["collective_bytes_in"]), in_units(totals["collective_bytes_out"])
-        yield f"Its collectives take {given} and give {taken}."
-    if unknown := sum(loop["trips"] is None for loop in figures["loops"]):
-        yield f"Counted as one trip: {counted(unknown, 'loop')} whose count is unknown."
+    work = f"{who} does {in_thousands(totals['flops'], 'flop')} and moves {in_units(totals['bytes'])}."
+    given, taken = in_units(totals["collective_bytes_in"]), in_units(totals["collective_bytes_out"])
+    yield work + (f" Its collectives take {given} and give {taken}." if figures["collective_traffic"] else "")
+    if unknown := [loop for loop in figures["loops"] if loop["trips"] is None]:
+        place = f" ({_place(unknown[0])})" if _place(unknown[0]) else ""
+        yield f"Counted as one trip: {counted(len(unknown), 'loop')} whose count is unknown{place}."
     if calls := figures["uncounted_calls"]:
-        yield (
-            "Counted without flops: " + ", ".join(f"{counted(n, 'call')} of {name}" for name, n in calls.items()) + "."
-        )
+        listed = ", ".join(f"{counted(count, 'call')} of {name}" for name, count in calls.items())
+        yield f"Counted without flops: {listed}."
 
 
-def _loops(loops: list[Json], top: int) -> str:
-    rows = [_row(each, "unknown" if each["trips"] is None else f"{each['trips']:,}") for each in loops]
-    return _first_rows(["loops", "opcode", ">trips", "from"], rows, top)
-
-
-def _collectives(traffic: list[Json], top: int) -> str:
-    heaviest = sorted(traffic, key=lambda each: -each["runs"] * max(each["bytes_in"], each["bytes_out"]))
-    rows = []
-    for each in heaviest:
-        sizes = in_units(each["bytes_in"]), in_units(each["bytes_out"])
-        rows.append(_row(each, _short(each["shape"]), _short(each["groups"]), *sizes, f"{each['runs']:,}"))
-    return _first_rows(["collectives", "opcode", "shape", "groups", ">in", ">out", ">runs", "from"], rows, top)
-
-
-def _peak(peak: Json, top: int) -> Iterator[str]:
-    source = f" ({peak['python_line']})" if peak["python_line"] else ""
+def _peak(peak: Json) -> Iterator[str]:
+    source = f" ({_place(peak)})" if _place(peak) else ""
     kinds = ", ".join(f"{kind} {in_units(size)}" for kind, size in peak["by_kind"].items())
-    lines = [f"Memory peaks at {in_units(peak['bytes'])}, at %{peak['instruction']}{source}: {kinds or 'no arrays'}."]
+    yield f"Memory peaks at {in_units(peak['bytes'])}, at %{peak['instruction']}{source}: {kinds or 'no arrays'}."
+    if peak["padding_bytes"] > _TELLING_PADDING * peak["bytes"]:
+        yield f"{in_units(peak['padding_bytes'])} of that is padding, which fills arrays up to whole tiles."
     for space, size in peak["other_memory_spaces"].items():
-        lines.append(f"Memory space {space}{' (the host)' if space == _HOST_SPACE else ''} peaks at {in_units(size)}.")
+        yield f"Memory space {space}{' (the host)' if space == _HOST_SPACE else ''} peaks at {in_units(size)}."
     if peak["is_estimate"]:
-        lines.append("This is an estimate: the module has no schedule, so its order and its fusion are guessed.")
-    yield _lines(*lines)
-    rows = [
-        [
-            each["python_line"] or "-",
-            each["kind"],
-            in_units(each["bytes"]),
-            f"{each['buffers']:,}",
-            _short(each["largest"]),
-        ]
-        for each in peak["by_line"]
-    ]
+        yield "This is an estimate: the module has no schedule, so its order and its fusion are guessed."
+
+
+def _live(peak: Json, top: int) -> Iterator[str]:
+    rows = []
+    for each in peak["by_owner"]:
+        owner = _joined(each["user_line"], _short(each["name"], _CELL_WIDTH - 16)) or "-"
+        largest = _short(each["largest"].removeprefix(f"{each['name']}, "), _DESCRIPTION_WIDTH)
+        rows.append([owner, each["kind"], in_units(each["bytes"]), f"{each['buffers']:,}", largest])
     if rows:
         yield _first_rows(["live at the peak", "kind", ">size", ">buffers", "the largest"], rows, top)
 
 
+def _collectives(traffic: list[Json], top: int) -> str:
+    """One row for all arrays that differ only in the number of their layer, or in the pass."""
+    groups: dict[tuple[str, ...], list[tuple[Json, Json]]] = {}
+    for each in traffic:
+        for array in each["arrays"]:
+            name = array["argument"] or "/".join(array["scope"])
+            what = each["kind"], each["over"], array["reason"], array["global_shape"] or array["shape"], array["change"]
+            groups.setdefault((*what, array["user_line"], numberless(name)), []).append((each, array))
+    rows = []
+    for (kind, over, reason, shape, change, line, pattern), members in groups.items():
+        sizes = [each["runs"] * array["bytes"] for each, array in members]
+        hidden = sum(
+            size / (sum(sizes) or 1) * (each["hidden"] or 0) for size, (each, _) in zip(sizes, members, strict=True)
+        )
+        names = {array["argument"] or "/".join(array["scope"]) for _, array in members}
+        place = _joined(line, _short(names.pop() if len(names) == 1 else pattern, _CELL_WIDTH - 16))
+        shown = "?" if members[0][0]["hidden"] is None else f"{hidden:.0%}" if hidden >= 0.005 else "no"
+        runs = f"{sum(each['runs'] for each, _ in members):,}"
+        cells = [kind, over, reason, _short(f"{shape} {change}"), runs, in_units(sum(sizes)), shown]
+        rows.append((sum(sizes), [*cells, place or f"%{members[0][0]['instruction']}"]))
+    rows.sort(key=lambda row: -row[0])
+    titles = ["collectives", "over", "why", "array and sharding", ">runs", ">bytes", ">hidden", "from"]
+    return _first_rows(titles, [cells for _, cells in rows], top)
+
+
+def _pallas(kernels: list[Json], top: int) -> str:
+    runs: Counter[tuple[Any, ...]] = Counter()
+    for each in kernels:
+        runs[each["name"], each["flops"], each["bytes"], each["user_line"]] += each["runs"]
+    rows = []
+    for (name, flops, moved, line), count in sorted(runs.items(), key=lambda row: -(row[0][1] or 0) * row[1]):
+        cost = ["none", "none"] if flops is None else [in_thousands(flops), in_units(moved)]
+        rows.append([_short(name), f"{count:,}", *cost, _joined(line)])
+    return _first_rows(["Pallas kernels", ">runs", ">declared flops", ">declared bytes", "from"], rows, top)
+
+
+def _groups(figures: Json, top: int) -> str:
+    by, total = figures["by"], figures["roofline"]["seconds"] or 1
+    rows = []
+    for each in figures["groups"]:
+        name = _joined(each["name"]) if by == "line" else _short(each["name"] or "")
+        cells = [(name or _NOWHERE[by]) + (f" x{each['count']:,}" if each["count"] > 1 else "")]
+        cells += [f"{each['seconds'] / total:.0%}", in_units(each["collective_bytes"])]
+        rows.append([*cells, in_thousands(each["flops"]), in_units(each["bytes"]), in_units(each["peak_bytes"])])
+    titles = [f"by {by}", ">modelled time", ">collectives", ">flops", ">moved", ">at the peak"]
+    columns = 3 if by == "axis" else len(titles)
+    return _first_rows(titles[:columns], [row[:columns] for row in rows], top)
+
+
 def _roofline(model: Json) -> Iterator[str]:
     inputs = model["inputs"]
-    parts = ", ".join(f"{bound} {_time(model[f'{bound}_seconds'])}" for bound in ("compute", "memory", "collectives"))
+    parts = ", ".join(f"{bound} {in_time(model[f'{bound}_seconds'])}" for bound in ("compute", "memory", "collectives"))
+    hidden = f", and {in_time(model['hidden_seconds'])} more hidden behind kernels" if model["hidden_seconds"] else ""
     products = ", ".join(
         f"{in_thousands(rate, 'flop/s')} {name}" for name, rate in inputs["matrix_flops_per_second"].items()
     )
     yield _lines(
-        f"A roofline model of one run on an {model['gpu'].upper()} gives {_time(model['seconds'])}: {parts}.",
-        f"It is no measurement. Kernels run one by one, each after a launch of {_time(inputs['launch_seconds'])}, at:",
+        f"A roofline model of one run on an {model['gpu'].upper()} gives {in_time(model['seconds'])}: {parts}{hidden}.",
+        f"It is no measurement. Kernels run one by one, each after a launch of {in_time(inputs['launch_seconds'])}, at:",
         f"  memory    {in_thousands(inputs['bytes_per_second'], 'B/s')}"
         + (", with fusion guessed" if inputs["assumes_fusion"] else ""),
         f"  products  {products}; other arithmetic {in_thousands(inputs['flops_per_second'], 'flop/s')}",
         f"  links     {in_thousands(inputs['link_bytes_per_second'], 'B/s')} among the {inputs['node_size']} GPUs of a "
         f"node, {in_thousands(inputs['network_bytes_per_second'], 'B/s')} for each GPU between nodes",
     )
-    times = ("seconds", "compute_seconds", "memory_seconds", "collectives_seconds")
-    if rows := [[each["python_line"] or "-", *(_time(each[key]) for key in times)] for each in model["lines"]]:
-        yield table(["costliest lines", ">time", ">compute", ">memory", ">collectives"], rows)
     costliest = sorted(model["kernels"] + model["collectives"], key=lambda each: -each["seconds"])
     costliest = costliest[: max(len(model["kernels"]), len(model["collectives"]))]
-    if rows := [_row(each, f"{each['runs']:,}", _time(each["seconds"]), each["bound"]) for each in costliest]:
+    if rows := [_row(each, f"{each['runs']:,}", in_time(each["seconds"]), each["bound"]) for each in costliest]:
         yield table(["costliest kernels", "opcode", ">runs", ">time", "bound by", "from"], rows)
 
 
-def _time(seconds: float) -> str:
-    for unit, scale in (("s", 1.0), ("ms", 1e-3), ("us", 1e-6)):
-        if seconds >= scale * 0.9995:
-            return f"{seconds / scale:.3g} {unit}" if seconds < 999 else f"{seconds:,.0f} s"
-    return f"{seconds * 1e9:.3g} ns" if seconds else "0"
+def _joined(line: str | None, *names: str | None) -> str:
+    return ", ".join(filter(None, (line and short_line(line), *names)))
+
+
+def _place(entry: Json) -> str:
+    return _joined(entry["user_line"], _short("/".join(entry["scope"])), entry["phase"])
 
 
 def _row(entry: Json, *cells: str) -> list[str]:
-    return [f"%{entry['instruction']}", entry["opcode"], *cells, entry["python_line"] or ""]
+    return [f"%{entry['instruction']}", entry["opcode"], *cells, _place(entry)]
 
 
 def _first_rows(titles: list[str], rows: list[list[str]], top: int) -> str:
     return table(titles, rows[:top]) + (f"and {len(rows) - top:,} more\n" if len(rows) > top else "")
 
 
-def _short(text: str) -> str:
-    return text if len(text) <= _CELL_WIDTH else text[: _CELL_WIDTH - 3] + "..."
+def _short(text: str, width: int = _CELL_WIDTH) -> str:
+    """Paths differ most at their ends, so the middle goes."""
+    head = width // 5
+    return text if len(text) <= width else f"{text[:head]}...{text[head + 3 - width :]}"
 
 
 def _lines(*lines: str) -> str:

@@ -23,6 +23,11 @@ class Gpu(NamedTuple):
         """Outside matrix products, counting a multiply-add as two."""
         return 2 * self.cores * self.lanes_per_core * self.hertz
 
+    @property
+    def f64_flops_per_second(self) -> float:
+        """Both boards have one f64 lane for two of f32."""
+        return self.flops_per_second / 2
+
 
 GPUS = {
     "h100": Gpu(3.35232e12, 132, 128, 1.98e9, 50 << 20, {1: 1979e12, 2: 989e12, 4: 495e12, 8: 67e12}, 450e9, 50e9),

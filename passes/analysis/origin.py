@@ -42,7 +42,7 @@ class Origin(NamedTuple):
 
     def __str__(self) -> str:
         """Such as "model.py:43, layers/down, backward"."""
-        line = self.user_line and re.split(r"[/\\]", self.user_line)[-1]
+        line = self.user_line and short_line(self.user_line)
         return self.argument or ", ".join(filter(None, (line, "/".join(self.scope), self.phase)))
 
 
@@ -70,6 +70,17 @@ def user_frame(stack: Iterable[PythonFrame]) -> PythonFrame | None:
     return best if best and _distance_from_user(best.file) < 2 else None
 
 
+def user_frames(stack: Sequence[PythonFrame]) -> list[PythonFrame]:
+    """`user_frame`, and those of its callers that are as much the user's."""
+    best = user_frame(stack)
+    return [each for each in stack if best and _distance_from_user(each.file) == _distance_from_user(best.file)]
+
+
+def short_line(line: str) -> str:
+    """Without its folders."""
+    return re.split(r"[/\\]", line)[-1]
+
+
 @lru_cache(maxsize=4096)
 def _distance_from_user(file: str) -> int:
     if _FRAMEWORK.search(file) or _PYTHON_ITSELF.search(file):
@@ -90,11 +101,17 @@ def origins_of(module: Module) -> "Origins":
 class Origins:
     def __init__(self, module: Module) -> None:
         self._module = module
+        self._origins: dict[Inst, Origin] = {}
         self._lenders: dict[Inst, Inst | None] = {}
         self._stacks: dict[int, tuple[PythonFrame, ...]] = {}  # by frame id
         self._outer_stacks: dict[Computation, tuple[PythonFrame, ...]] = {}
 
     def of(self, inst: Inst) -> Origin:
+        if inst not in self._origins:
+            self._origins[inst] = self._find(inst)
+        return self._origins[inst]
+
+    def _find(self, inst: Inst) -> Origin:
         stack, (names, phase) = self.stack(inst), self._scope(inst)
         frame = user_frame(stack) or user_frame(self._module.cut_at)
         names = names[1:] if names[:1] == self._model else names

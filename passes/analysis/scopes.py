@@ -22,6 +22,7 @@ _CONTROL = re.compile(
 _TORCH_OP = re.compile(r"(?:aten|xla|prim)(?:__|::)")
 _TORCH_MODULE = re.compile(r"\w+\[(.+)\]")
 _GRADIENTS = re.compile(r"gradient_tape|gradients(?:_\d+)?")
+_LAYER_NUMBER = re.compile(r"(?<![0-9])[0-9]+(?![A-Za-z0-9])")
 _DEEPEST = 256  # components of a name; far more than any model nests
 
 
@@ -40,6 +41,11 @@ def scope_of(op_name: str, op_type: str = "") -> Scope:
         # After the layers comes the forward op that this is the gradient of.
         return Scope(_layers([*parts[: at - 1], *parts[at:-1]]), "backward")
     return max(map(_of_jax, _whole_names(parts)), key=lambda scope: len(scope.names))
+
+
+def numberless(name: str) -> str:
+    """What repeated layers have in common: `layers_*/down` of `layers_11/down`, `blocks[*]` of `blocks[3]`."""
+    return _LAYER_NUMBER.sub("*", name)
 
 
 def _whole_names(parts: list[str]) -> Iterator[list[str]]:

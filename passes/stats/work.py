@@ -8,6 +8,8 @@ from hlotool.ir.op import Trait
 from hlotool.ir.ops import DONES, opcodes_with
 from hlotool.passes.analysis.cost import CostModel, bytes_moved, is_kernel
 from hlotool.passes.analysis.trips import run_counts
+from hlotool.passes.stats.pallas import PallasKernel, pallas_kernel
+from hlotool.passes.stats.products import Method, method_of, real_bytes
 from hlotool.passes.transform.library import expansion_of
 
 _COLLECTIVES = opcodes_with(Trait.COLLECTIVE)
@@ -21,11 +23,17 @@ class Traffic(NamedTuple):
     bytes_in: int
     bytes_out: int
 
+    @property
+    def bytes(self) -> int:
+        """The larger side, which is what the links carry."""
+        return max(self.bytes_in, self.bytes_out)
+
 
 class Arithmetic(NamedTuple):
     flops: int = 0
     matrix_flops: int = 0  # the part that is in matrix products and convolutions
-    element_bytes: int = 0  # of the operands of those
+    method: Method = Method()  # of those
+    f64_flops: int = 0  # the part outside products that is in double precision
 
 
 _NO_ARITHMETIC = Arithmetic()
@@ -45,7 +53,7 @@ def collective_traffic(module: Module) -> list[Traffic]:
     """The heaviest first. A start stands for its done as well."""
     instructions = (inst for each in callees_first([module.entry]) for inst in each.instructions)
     found = filter(None, [_traffic(inst) for inst in instructions if inst.op.name in _COLLECTIVES])
-    return sorted(found, key=lambda each: -max(each.bytes_in, each.bytes_out))
+    return sorted(found, key=lambda each: -each.bytes)
 
 
 def _traffic(inst: Inst) -> Traffic | None:
@@ -64,6 +72,7 @@ class Work:
         self._model = CostModel()
         self._library: dict[Hashable, Arithmetic | None] = {}
         self.uncounted: list[Inst] = []
+        self.pallas: dict[Inst, PallasKernel] = {}
         self.runs = run_counts(module)
         self.kernels = [
             Launch(inst, runs, self._arithmetic(inst), self._bytes(inst), _traffic(inst))
@@ -79,17 +88,26 @@ class Work:
             return self._library_call(inst)
         flops = self._model.flops(inst)
         if inst.op.name in _PRODUCTS:
-            return Arithmetic(flops, flops, _narrowest_bytes(inst))
-        return Arithmetic(flops) if flops else _NO_ARITHMETIC
+            return Arithmetic(flops, flops, method_of(inst))
+        if not flops:
+            return _NO_ARITHMETIC
+        element_type = (inst.operands[-1] if inst.operands else inst).shape.element_type
+        return Arithmetic(
+            flops, f64_flops=flops if not element_type.is_integer and real_bytes(element_type) == 8 else 0
+        )
 
     def _summed(self, computation: Computation) -> Arithmetic:
         parts = [self._arithmetic(inst) for inst in computation.instructions if inst.operands]
         largest = max(parts, key=lambda part: part.matrix_flops, default=Arithmetic())
         flops, matrix_flops = sum(part.flops for part in parts), sum(part.matrix_flops for part in parts)
-        return Arithmetic(flops, matrix_flops, largest.element_bytes)
+        return Arithmetic(flops, matrix_flops, largest.method, sum(part.f64_flops for part in parts))
 
     def _library_call(self, inst: Inst) -> Arithmetic:
         """Layers repeat, so equal calls are expanded once."""
+        if (kernel := pallas_kernel(inst)) is not None:
+            self.pallas[inst] = kernel
+            if kernel.flops is not None:  # kernels are written for their products, so those set the pace
+                return Arithmetic(kernel.flops + kernel.transcendentals, kernel.flops, method_of(inst))
         key = (inst.attrs, inst.common.backend_config, inst.shape, *(each.shape for each in inst.operands))
         if key not in self._library:
             expansion = expansion_of(inst)
@@ -99,12 +117,14 @@ class Work:
             self.uncounted.append(inst)
             return Arithmetic()
         # An expansion may compute in a wider type than the library does.
-        return found._replace(element_bytes=_narrowest_bytes(inst)) if found.matrix_flops else found
+        return found._replace(method=method_of(inst), f64_flops=0) if found.matrix_flops else found
 
     def _bytes(self, inst: Inst) -> int:
         moved = bytes_moved(inst)
         if inst.op.name != "custom-call":
             return moved
+        if inst in self.pallas and (declared := self.pallas[inst].bytes):
+            return declared
         if len(inst.operands) == 1 and inst.shape == inst.operands[0].shape and self._is_marker(inst):
             return 0
         return moved - _workspace_bytes(inst)
@@ -112,10 +132,6 @@ class Work:
     def _is_marker(self, inst: Inst) -> bool:
         expansion = expansion_of(inst)
         return bool(expansion and all(each.opcode in ("parameter", "copy") for each in expansion.instructions))
-
-
-def _narrowest_bytes(product: Inst) -> int:
-    return min((each.shape.element_type.bytes for each in product.operands[:2]), default=0)
 
 
 def _workspace_bytes(call: Inst) -> int:
