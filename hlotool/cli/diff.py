@@ -18,6 +18,7 @@ from hlotool.ir.wording import counted, in_units
 from hlotool.passes.diff import diff
 from hlotool.passes.diff.properties import IGNORABLE
 from hlotool.passes.diff.report import Costs, Diff, costs_of
+from hlotool.passes.stats.compilation import compilation_at
 
 _LARGE_MODULE = 5000  # instructions
 _COST_ROWS: tuple[tuple[str, Callable[[int], str]], ...] = (
@@ -47,7 +48,7 @@ _COST_ROWS: tuple[tuple[str, Callable[[int], str]], ...] = (
 def command(
     context: click.Context, first: str, second: str, ignore: tuple[str, ...], choices: tuple[str, ...], form: str
 ) -> None:
-    """Show what differs between two graphs.
+    """Show what differs between two graphs, by cause. Of a dump folder it takes the main module as XLA was given it.
 
     Names, order, format and metadata do not count. The status is 0 if the graphs are the same, and 1 if not.
 
@@ -62,10 +63,10 @@ def command(
     load = partial(_load, is_for_both=len(choices) == 1)
     first_choice, second_choice = (choices[0], choices[-1]) if choices else (None, None)
     # Measuring the two takes longer than matching them.
-    before = load(first, first_choice)
-    with _measuring(before) as costs_before:
-        after = load(second, second_choice)
-        with _measuring(after) as costs_after:
+    before, final_before = load(first, first_choice)
+    with _measuring(final_before) as costs_before:
+        after, final_after = load(second, second_choice)
+        with _measuring(final_after) as costs_after:
             report = diff(before, after, ignore=[word for each in ignore for word in each.split(",")])
             if form == "json" or not report.same:
                 old, new = costs_before(), costs_after()
@@ -76,6 +77,8 @@ def command(
         say(str(report))
     else:
         write_result(_text(report))
+        if report.caveat:
+            say(report.caveat)
         if not report.costs:
             say("a module has errors, so the costs are left out; `hlotool verify` shows them")
     context.exit(0 if report.same else 1)
@@ -86,12 +89,19 @@ def _measuring(module: Module) -> AbstractContextManager[Callable[[], Costs | No
     return in_background(partial(costs_of, module), is_worth_it=size >= _LARGE_MODULE)
 
 
-def _load(path: str, choice: str | None, is_for_both: bool) -> Module:
-    """A choice that is given once for both sides counts only where there is one to make."""
+def _load(path: str, choice: str | None, is_for_both: bool) -> tuple[Module, Module]:
+    """The module to compare and the one to measure, which of a folder are the first stage and the final one.
+
+    A choice that is given once for both sides counts only where there is one to make.
+    """
     try:
         dump = Dump(path)
         has_choice = not is_for_both or dump.is_folder or len(dump.stages) > 1
-        return dump.stage(choice if has_choice else None).contents().module
+        if choice is None and dump.is_folder and not dump.is_export:
+            main = compilation_at(path)
+            return main.complete_source(), main.module
+        module = dump.stage(choice if has_choice else None).contents().module
+        return module, module
     except HloError as error:  # a file that cannot be read must not pass for one that differs, which has status 1
         raise InputError(error.diagnostics) if error.status == HloError.status else error from None
 

@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary, proxy
 
 from hlotool.ir.graph import Computation, Inst, Module
 from hlotool.ir.op import Trait
+from hlotool.ir.ops import opcodes_with
 from hlotool.ir.values import PythonFrame
 from hlotool.passes.analysis.calls import Callers, callers_of
 from hlotool.passes.analysis.dataflow import Dataflow, Part
@@ -25,6 +26,7 @@ _FRAMEWORK = re.compile(
     rf"(?:(?:site|dist)-packages|third_party[/\\]py)[/\\](?:{_FRAMEWORKS})[/\\]|"
     rf"(?:^|[/\\])(?:(?:{_FRAMEWORKS})[/\\]_src|jax[/\\]experimental|flax[/\\](?:core|linen|nnx)|torch[/\\]nn)[/\\]"
 )
+_ARITHMETIC = opcodes_with(Trait.ELEMENTWISE | Trait.PRODUCT)
 _CLASS_NAME = re.compile(r"[A-Z][A-Za-z0-9]*")
 
 
@@ -114,6 +116,8 @@ class Origins:
     def _find(self, inst: Inst) -> Origin:
         stack, (names, phase) = self.stack(inst), self._scope(inst)
         frame = user_frame(stack) or user_frame(self._module.cut_at)
+        if _is_constraint(self._lender(inst)):
+            frame = next((each for each in user_frames(stack) if (each.file, each.function) in self._computing), frame)
         names = names[1:] if names[:1] == self._model else names
         phase = phase or ("forward" if names and names in self._differentiated else None)
         return Origin(frame and f"{frame.file}:{frame.line}", names, phase, stack, self._argument(inst))
@@ -178,6 +182,13 @@ class Origins:
         return callers_of(self._module)
 
     @cached_property
+    def _computing(self) -> set[tuple[str, str]]:
+        """The user's functions that compute something. One that only states a sharding is a helper, and no place."""
+        working = (inst for inst in self._module.instructions() if inst.opcode in _ARITHMETIC)
+        stacks = {self._own_stack(inst) for inst in working if not _is_constraint(inst)}
+        return {(frame.file, frame.function) for stack in stacks for frame in user_frames(stack)}
+
+    @cached_property
     def _scopes(self) -> set[Scope]:
         return set(map(_own_scope, self._module.instructions()))
 
@@ -229,6 +240,10 @@ class Origins:
 
 def _op_name(inst: Inst | None) -> str:
     return inst.common.metadata.op_name if inst and inst.common.metadata else ""
+
+
+def _is_constraint(inst: Inst | None) -> bool:
+    return "sharding_constraint" in _op_name(inst)
 
 
 def _own_scope(inst: Inst) -> Scope:

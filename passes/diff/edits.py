@@ -1,6 +1,7 @@
 """From the match of two computations to what was added, removed, changed and fused otherwise."""
 
 from collections.abc import Hashable, Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 from hlotool.ir.graph import Computation, Inst
@@ -13,12 +14,14 @@ class Edit(NamedTuple):
     """One finding. Its `kind` is "changed", for one instruction on each side or for none if the header changed.
 
     Or it is "added", "removed" or "replaced", for instructions that hang together; `changes` then says who uses them.
+    Or it is "reordered", for two collectives that a schedule runs the other way round.
     """
 
     kind: str
     before: list[Inst]
     after: list[Inst]
     changes: list[Change]
+    follows: "tuple[Edit | Regrouping, ...]" = ()  # the edits that this one causes
 
 
 class Regrouping(NamedTuple):
@@ -80,7 +83,23 @@ class PairDiff:
             whole.append(Change(f"execution_thread of %{second.name}", first.thread, second.thread))
         if whole:
             edits.append(Edit("changed", [first.root], [second.root], whole))
-        return [*edits, *self._fusion_edits(), *self._lone_edits()]
+        return [*edits, *self._fusion_edits(), *self._lone_edits(), *self._reorderings()]
+
+    def _reorderings(self) -> Iterator[Edit]:
+        """Devices whose schedules start collectives in different orders may wait for each other for ever."""
+        ours, theirs = self._first.meetings, self._second.meetings
+        if [each.below for each in ours] == [each.below for each in theirs]:
+            return
+        places = {self._partners.get(node): at for at, node in enumerate(ours)}
+        swaps = [
+            pair for pair in pairwise(node for node in theirs if node in places) if places[pair[0]] > places[pair[1]]
+        ]
+        if swaps:
+            after = swaps[0]
+            before = [self._partners[each] for each in reversed(after)]
+            change = Change("order", _names(before), _names(list(after)))
+            more = [Change("further places where the order differs", "0", str(len(swaps) - 1))] * (len(swaps) > 1)
+            yield Edit("reordered", [each.inst for each in before], [each.inst for each in after], [change, *more])
 
     def _own_changes(self, before: Node, after: Node) -> Iterator[Change]:
         if before.label != after.label:

@@ -4,8 +4,11 @@ from collections.abc import Iterable
 
 from hlotool.ir.equality import without_unused_elements
 from hlotool.ir.graph import Computation, Inst, Module, callees_first
+from hlotool.ir.op import Trait
+from hlotool.ir.ops import DONES, opcodes_with
 from hlotool.passes.diff.properties import Properties
 
+_MEETING = opcodes_with(Trait.COLLECTIVE | Trait.TRANSFER) - DONES
 _BITS = 32  # two numbers in one sort and hash far more quickly than a pair
 
 
@@ -40,6 +43,8 @@ class Graph:
         self.inputs: dict[Inst, list[tuple[Inst, Node]]] = {}  # its parameters, and what it passes for them
         self._properties, self._known = properties, known
         self.root = self._add_all()
+        # Where a schedule meets other devices, in its order; calls that do so are among them.
+        self.meetings = list(filter(self._meets, self.nodes)) if properties.counts_order else []
         self.fingerprint = self._number_nodes()
 
     def _add_all(self) -> Node:
@@ -85,6 +90,12 @@ class Graph:
             self._known[callee] = Graph(callee, self._properties, self._known)
         return self._known[callee]
 
+    def _meets(self, node: Node) -> bool:
+        inst = node.inst
+        return inst.op.name in _MEETING or (
+            node.callees >= 0 and any(self._known[each].meetings for each in inst.called)
+        )
+
     def _number_nodes(self) -> int:
         properties, number = self._properties, self._properties.number
         for node in self.nodes:
@@ -99,7 +110,7 @@ class Graph:
         ]
         orderings = [(_places([node]), _places(node.after)) for node in self.nodes if node.after]
         frozen = tuple((label, places, tuple(inputs)) for label, places, inputs in sorted(fusions))
-        whole = _places(self.nodes), frozen, tuple(sorted(orderings))
+        whole = _places(self.nodes), frozen, tuple(sorted(orderings)), tuple(each.below for each in self.meetings)
         return number((self.root.below, self.computation.thread, whole))
 
     def _input_labels(self, fusion: Inst) -> list[tuple[int, int]]:

@@ -1,15 +1,18 @@
 """What counts when two instructions are compared, apart from their operands and callees."""
 
+import json
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
+from hlotool.ir.attrs import Channel, Transfer
 from hlotool.ir.common import Common, Header
 from hlotool.ir.equality import comparable, in_one_spelling
 from hlotool.ir.errors import InputError
-from hlotool.ir.fields import Field, Syntax, fields_of
+from hlotool.ir.fields import Attrs, Field, Syntax, fields_of
 from hlotool.ir.graph import Inst, Module
 from hlotool.ir.shape import Shape
 from hlotool.ir.wording import suggestion
+from hlotool.passes.transform.library.config import config_entries
 from hlotool.text.codecs import write_value
 from hlotool.text.literals import write_literal
 
@@ -35,7 +38,9 @@ class Change(NamedTuple):
 class Properties:
     """Compares the instructions of two modules, and numbers all that may be compared, so that equal means same."""
 
-    def __init__(self, ignore: Iterable[str] = ()) -> None:
+    def __init__(self, first: Module, second: Module, ignore: Iterable[str] = ()) -> None:
+        self.counts_order = first.header.is_scheduled and second.header.is_scheduled
+        self._channels = _renumbering(first, second)
         ignored = {_known_aspect(word) for word in ([ignore] if isinstance(ignore, str) else ignore)}
         self._layouts = "layouts" not in ignored
         kept = {name for word, name in _COMMON_FIELDS.items() if word not in ignored}
@@ -50,14 +55,25 @@ class Properties:
 
     def label(self, inst: Inst) -> int:
         """Equal for instructions between which `changes` finds nothing."""
-        own = self._known.get(id(inst.attrs))
+        own = None if inst in self._channels else self._known.get(id(inst.attrs))
         if own is None:
-            own = self._known[id(inst.attrs)] = self.number(self._values(in_one_spelling(inst.attrs), inst.op.fields))
+            own = self.number(self._values(self._attrs(inst), inst.op.fields))
+            if inst not in self._channels:
+                self._known[id(inst.attrs)] = own
         common = -1 if _says_nothing(inst.common) else self._known.get(id(inst.common))
         if common is None:
             values = self._values(inst.common, self._common_fields), inst.common.unknown
             common = self._known[id(inst.common)] = -1 if values == self._no_common else self.number(values)
         return self.number((inst.op.name, self.shape(inst.shape), own, common))
+
+    def _attrs(self, inst: Inst) -> Attrs:
+        """A collective's channel only says by its presence which devices are meant; a transfer's names its partner."""
+        attrs = inst.attrs
+        if isinstance(attrs, Transfer):
+            return attrs.replace(channel_id=self._channels.get(inst, attrs.channel_id))
+        if isinstance(attrs, Channel) and attrs.channel_id is not None:
+            return attrs.replace(channel_id=1)
+        return in_one_spelling(attrs)
 
     def shape(self, shape: Shape) -> int:
         number = self._known.get(id(shape))
@@ -70,9 +86,7 @@ class Properties:
         if before.opcode != after.opcode:
             yield Change("opcode", before.opcode, after.opcode)
         if type(before.attrs) is type(after.attrs):
-            yield from self._field_changes(
-                in_one_spelling(before.attrs), in_one_spelling(after.attrs), before.op.fields
-            )
+            yield from self._field_changes(self._attrs(before), self._attrs(after), before.op.fields)
         yield from self.common_changes(before, after)
 
     def common_changes(self, before: Inst, after: Inst) -> Iterator[Change]:
@@ -127,8 +141,47 @@ class Properties:
                 continue
             if field.syntax is Syntax.LITERAL and field.inside:
                 yield from _literal_changes(old, new)
+            elif entries := list(_entry_changes(field, old, new)):
+                yield from entries
             else:
                 yield Change(field.key, _value_text(field, old), _value_text(field, new))
+
+
+def _renumbering(first: Module, second: Module) -> dict[Inst, int | None]:
+    """The first's channel for each transfer of the second, if it has as many under other numbers. The host's stay."""
+
+    def transfers(module: Module) -> list[Inst]:
+        return [
+            inst
+            for inst in module.instructions()
+            if isinstance(inst.attrs, Transfer) and not inst.attrs.is_host_transfer
+        ]
+
+    ours, theirs = (dict.fromkeys(inst.attrs.channel_id for inst in transfers(each)) for each in (first, second))
+    if len(ours) != len(theirs) or ours.keys() == theirs.keys():
+        return {}
+    numbers = dict(zip(theirs, ours, strict=True))
+    return {inst: numbers[inst.attrs.channel_id] for inst in transfers(second)}
+
+
+def _entry_changes(field: Field, old: Any, new: Any) -> Iterator[Change]:
+    """Of a config or a map that both sides have, only the keys that differ."""
+    if not (old and new) or field.syntax not in (Syntax.CONFIG, Syntax.STRING_MAP):
+        return
+    read = config_entries if field.syntax is Syntax.CONFIG else dict
+    pending = [(field.key, read(old), read(new))]
+    while pending:
+        key, before, after = pending.pop()
+        if isinstance(before, dict) and isinstance(after, dict) and before and after:
+            pending += [(f"{key}.{name}", before.get(name), after.get(name)) for name in reversed(before | after)]
+        elif before != after and key != field.key:
+            yield Change(
+                key,
+                *(
+                    "none" if each is None else each if isinstance(each, str) else json.dumps(each, default=str)
+                    for each in (before, after)
+                ),
+            )
 
 
 def _says_nothing(common: Common) -> bool:

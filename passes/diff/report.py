@@ -1,10 +1,14 @@
 """The result of `hlotool.diff`."""
 
+import os
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from hlotool.formats.elided import elided_constants
 from hlotool.ir.graph import Inst, Module
 from hlotool.ir.wording import counted
+from hlotool.passes.analysis.names import argument_name
+from hlotool.passes.analysis.origin import Origin, origin
 from hlotool.passes.diff.edits import Edit, Regrouping
 from hlotool.passes.stats import describe, stats
 from hlotool.text.styles import Printer
@@ -32,7 +36,22 @@ class Diff:
 
     @property
     def same(self) -> bool:
+        """Whether no difference was found. `uncompared` may hide one."""
         return not self.findings and not self.fusions
+
+    @cached_property
+    def uncompared(self) -> list[Inst]:
+        """The constants whose values the text leaves out: of the side that lacks more."""
+        return list(max(map(elided_constants, (self.second, self.first)), key=len))
+
+    @property
+    def caveat(self) -> str | None:
+        if not self.uncompared:
+            return None
+        return (
+            f"could not compare the values of {counted(len(self.uncompared), 'constant')} ({_listed(self.uncompared)}), "
+            "which the text leaves out; a proto has them"
+        )
 
     @cached_property
     def costs(self) -> tuple[Costs, Costs] | None:
@@ -48,6 +67,11 @@ class Diff:
                     return place
         return None
 
+    def _origin(self, edit: Edit | Regrouping) -> Origin:
+        sides = ((self.second, edit.after), (self.first, edit.before))
+        places = (origin(module, inst) for module, instructions in sides for inst in reversed(instructions))
+        return next((each._replace(argument=None) for each in places if each.user_line), Origin(None, (), None, ()))
+
     def edit_to_json(self, edit: Edit | Regrouping) -> dict[str, Any]:
         report: dict[str, Any] = {
             "kind": edit.kind,
@@ -55,7 +79,11 @@ class Diff:
             "after": [_describe(self.second, inst) for inst in edit.after],
             "python_line": self.python_line(edit),
         }
+        report |= self._origin(edit).to_json()
         if isinstance(edit, Edit):
+            report["argument"] = self._argument(edit)
+            report["follow"] = len(edit.follows)
+            report["consequences"] = list(map(self.edit_to_json, edit.follows))
             report["changes"] = [change._asdict() for change in edit.changes]
         return report
 
@@ -63,6 +91,7 @@ class Diff:
         costs = self.costs
         return {
             "same": self.same,
+            "uncompared_constants": [inst.name for inst in self.uncompared],
             "findings": list(map(self.edit_to_json, self.findings)),
             "fusions": list(map(self.edit_to_json, self.fusions)),
             "costs": {"before": costs[0]._asdict(), "after": costs[1]._asdict()} if costs else None,
@@ -70,14 +99,33 @@ class Diff:
 
     def lines(self, edit: Edit | Regrouping) -> list[str]:
         """A finding as people read it: a headline, and indented details."""
-        source = f"  ({place})" if (place := self.python_line(edit)) else ""
+        found = self._origin(edit)
+        source = f"  ({place})" if (place := str(found) if found.user_line else self.python_line(edit)) else ""
         if isinstance(edit, Regrouping):
             return [f"{edit.kind} {_listed(edit.before)} -> {_listed(edit.after)}{source}"]
-        lines = [_headline(edit) + source]
-        if edit.kind != "changed":
+        follow = (
+            f"; {counted(len(edit.follows), 'change')} follow{'s' * (len(edit.follows) == 1)} from it"
+            if edit.follows
+            else ""
+        )
+        if (name := self._argument(edit)) and [each.what for each in edit.changes] == ["shape"]:
+            alike = list(filter(None, map(self._argument, edit.follows)))
+            others = [f"  so did {', '.join(_first_few(alike, len(alike)))}"] if alike else []
+            return [f"{name} went from {edit.changes[0].before} to {edit.changes[0].after}{follow}", *others]
+        lines = [(f"changed the argument {name}" if name else _headline(edit) + source) + follow]
+        if edit.kind not in ("changed", "reordered"):
             lines += _quoted("-", self._printers[0], edit.before) + _quoted("+", self._printers[1], edit.after)
-        changes = [f"  {each.what}: {_cut(each.before)} -> {_cut(each.after)}" for each in edit.changes]
+        changes = [
+            f"  {each.what}: {' -> '.join(_where_they_differ(each.before, each.after))}" for each in edit.changes
+        ]
         return lines + _first_few(changes, len(changes), "  ")
+
+    def _argument(self, edit: Edit | Regrouping) -> str | None:
+        """The name of the program's argument that an edit changes, if it does."""
+        inst = edit.after[0] if edit.kind == "changed" and edit.after else None
+        if not inst or inst.opcode != "parameter" or inst.parent is not self.second.entry:
+            return None
+        return argument_name(inst) or f"%{inst.name}"
 
     @cached_property
     def _printers(self) -> tuple[Printer, Printer]:
@@ -86,6 +134,8 @@ class Diff:
     def __str__(self) -> str:
         edits: list[Edit | Regrouping] = [*self.findings, *self.fusions]
         lines = [line for each in edits for line in self.lines(each)]
+        if self.caveat:
+            return "\n".join([*lines, self.caveat]) if lines else f"no difference was found, but hlotool {self.caveat}"
         return "\n".join(lines) or "the graphs are the same"
 
 
@@ -109,6 +159,8 @@ def _headline(edit: Edit) -> str:
     if edit.kind == "changed":
         earlier = edit.before[0].name
         what = f"%{last.name} ({last.opcode}{'' if earlier == last.name else f', was %{earlier}'})"
+    elif edit.kind == "reordered":
+        what = "the collectives of the schedule"
     elif edit.kind == "replaced":
         what = f"{counted(len(edit.before), 'instruction')} by {len(edit.after):,}"
     else:
@@ -128,6 +180,14 @@ def _listed(instructions: list[Inst]) -> str:
 def _first_few(items: list[str], total: int, indent: str = "") -> list[str]:
     more = [f"{indent}... {total - _SHOWN_OF_EACH:,} more"] if total > _SHOWN_OF_EACH else []
     return items[:_SHOWN_OF_EACH] + more
+
+
+def _where_they_differ(before: str, after: str) -> tuple[str, str]:
+    """Of two long texts, the stretch around their first difference."""
+    common = len(os.path.commonprefix([before, after]))
+    if max(len(before), len(after)) > _LINE_WIDTH and common > _LINE_WIDTH // 2:
+        before, after = (f"...{each[common - _LINE_WIDTH // 4 :]}" for each in (before, after))
+    return _cut(before), _cut(after)
 
 
 def _cut(text: str) -> str:

@@ -6,6 +6,7 @@ into that of the global instruction with the same name or line. Where several fi
 
 from collections.abc import Iterator, Sequence
 from enum import Enum
+from functools import cached_property
 from itertools import permutations
 from typing import Any, NamedTuple
 
@@ -57,9 +58,9 @@ class Moved(NamedTuple):
 
     @property
     def change(self) -> str:
-        """Such as `[fsdp,tp] -> [-,tp]`, or "" if it is not known."""
+        """Such as `[fsdp,tp] -> [-,tp]`, or "" for a scalar or if nothing is known."""
         _, before, after = self.sharded
-        if before is None or after is None:
+        if not before or after is None or all(dim is None for dim in (*before, *after)):
             return ""
         is_partial = self.reason in (Reason.SUMS, Reason.REDUCTION)
         return f"{spec_text(before)}{' partial' * is_partial} -> {spec_text(after)}"
@@ -134,8 +135,6 @@ class Explainer:
         elif argument:
             sharded = Sharded(argument.whole)
         place = origin(program.module, teller)._replace(argument=None)
-        if "sharding_constraint" in op_name(teller):
-            place = place._replace(user_line=program.line_of_constraint(place))
         return Moved(index, size, shape, reason, place, argument, sharded)
 
     def _teller(self, inst: Inst, index: int, history: list[Part], argument: Argument | None) -> Inst | None:
@@ -171,9 +170,9 @@ class Explainer:
     ) -> Sharded:
         inst, axes = collective.inst, collective.axes
         is_gather = inst.op.plain == "all-gather"
-        relays = [each.inst for each in history if Trait.COLLECTIVE in each.inst.op.traits]
+        relays = _relays(history)
         if is_gather and argument and argument.spec and all(each.op.plain == "all-gather" for each in relays):
-            before = _without(argument.spec, [axis for each in relays for axis in self._span(each)[0]])
+            before = self._gathered(argument.spec, relays)
             if set(axes) <= set(axes_in(before)):
                 return Sharded(argument.whole, before, _without(before, axes))
         if not (is_gather or Trait.REDUCES_DEVICES in inst.op.traits):
@@ -189,23 +188,42 @@ class Explainer:
         self, mesh: DeviceMesh, collective: Collective, teller: Inst, history: list[Part], argument: Argument | None
     ) -> Sharded:
         """XLA cuts and transposes around an exchange, so the shardings are those of its maker and of its user."""
-        inst = collective.inst
+        inst, relays = collective.inst, _relays(history)
+        if any(each.op.plain != "all-gather" for each in relays):
+            return Sharded()
         if argument and argument.whole and argument.spec:
             whole, before = argument.whole, argument.spec
         else:
-            made = shape_of(history[-1]) if history else inst.operands[0].shape
+            maker = history[-1] if history else Part(inst.operands[0])
+            made = maker.inst.operands[0].shape if maker.inst.opcode == "slice" else shape_of(maker)
             found, before, _ = self._fit(mesh, made, teller, (), collective.axes)
             if found is None:
                 return Sharded()
-            whole = found
+            whole = found.with_type(inst.operands[0].shape.element_type)
+        before = self._gathered(before, relays)
         if self._span(inst)[2]:
             return Sharded(whole, before, before)
         uses = self._flow.uses(result_for(inst, 0), KEEPS_ELEMENTS | {"concatenate"}) or []
-        taken = (each.user.operands[each.index].shape for each in uses if each.user)
+        taken = [each.user.operands[each.index].shape for each in uses if each.user]
         specs = [
             spec for each in taken if each.rank == whole.rank for spec in mesh.specs_between(whole.dims, each.dims)
         ]
-        return Sharded(whole, before, _agreed([each for each in specs if each != before], whole.rank))
+        specs = specs or self._stated_specs.get((whole.dims, origin(self._program.module, teller).scope), [])
+        specs = [
+            each for each in specs if each != before and mesh.size_of(axes_in(each)) == mesh.size_of(axes_in(before))
+        ]
+        return Sharded(whole, before, _agreed(specs, whole.rank))
+
+    @cached_property
+    def _stated_specs(self) -> dict[object, list[Spec]]:
+        """By global shape and layer."""
+        found: dict[object, dict[Spec, None]] = {}
+        for each in self._program.constraints:
+            found.setdefault((each.shape.dims, each.origin.scope), {})[each.spec] = None
+        return {key: list(specs) for key, specs in found.items()}
+
+    def _gathered(self, spec: Spec, gathers: list[Inst]) -> Spec:
+        return _without(spec, [axis for each in gathers for axis in self._span(each)[0]])
 
     def _fit(
         self, mesh: DeviceMesh, shape: Shape, teller: Inst, without: Axes, needed: Axes = ()
@@ -244,6 +262,11 @@ def _best_fits(
     attempts = ((wholes, orders) for orders in ([written], others) for wholes in (results, operands))
     found = ([fit for order in orders for fit in fits(wholes, order)] for wholes, orders in attempts)
     return next(filter(None, found), [])
+
+
+def _relays(history: list[Part]) -> list[Inst]:
+    """The collectives that an array has been through since it was made."""
+    return [each.inst for each in history[:-1] if Trait.COLLECTIVE in each.inst.op.traits]
 
 
 def _agreed(specs: list[Spec], rank: int) -> Spec:

@@ -45,6 +45,11 @@ class Compilation:
     def earliest(self) -> Module:
         return self.source or self.module
 
+    def complete_source(self) -> Module:
+        """The earliest stage, with the constants that only the proto beside its text has."""
+        earliest = self._given or self._final
+        return earliest.contents().module if isinstance(earliest, Stage) else earliest
+
     @property
     def file(self) -> str:
         if self.stage:

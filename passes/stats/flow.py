@@ -1,4 +1,4 @@
-"""Follows one array of a verified module while it is only moved, cut or converted: back to its maker, on to its users."""
+"""Follows one array of a verified module while it is only moved, cut or converted: to its maker, or its users."""
 
 from collections.abc import Collection, Iterator
 from itertools import islice

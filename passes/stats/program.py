@@ -7,14 +7,13 @@ from functools import cached_property
 from typing import NamedTuple
 
 from hlotool.ir.graph import Inst, Module
-from hlotool.ir.op import Trait
 from hlotool.ir.shape import Shape
 from hlotool.ir.tree import Path
 from hlotool.ir.values import PythonFrame, Sharding
 from hlotool.passes.analysis.dataflow import Part
 from hlotool.passes.analysis.manual import is_marker
 from hlotool.passes.analysis.names import argument_name
-from hlotool.passes.analysis.origin import Origin, origin, origins_of, user_frame, user_frames
+from hlotool.passes.analysis.origin import Origin, origin, origins_of, user_frame
 from hlotool.passes.spmd.grid import Grid
 from hlotool.passes.spmd.tilings import leaf_shardings
 from hlotool.passes.stats.compilation import Compilation
@@ -65,9 +64,8 @@ class Argument(NamedTuple):
 
 
 class Constraint(NamedTuple):
-    """A `with_sharding_constraint`. `line` tells it from the others even where all go through one helper."""
+    """A `with_sharding_constraint`."""
 
-    line: str | None
     origin: Origin
     shape: Shape
     spec: Spec
@@ -171,22 +169,7 @@ class Program:
         if not module or not mesh:
             return []
         stated = [(inst, mesh.stated_spec(inst)) for inst in module.instructions() if is_constraint(inst)]
-        found = [(origin(module, inst), inst.shape, spec) for inst, spec in stated if spec is not None]
-        return [Constraint(self.line_of_constraint(place), place, shape, spec) for place, shape, spec in found]
-
-    def line_of_constraint(self, place: Origin) -> str | None:
-        """The line that asked for it, which may be outside a helper."""
-        frames = (each for each in user_frames(place.stack) if (each.file, each.function) in self._computing_functions)
-        frame = next(frames, None)
-        return f"{frame.file}:{frame.line}" if frame else place.user_line
-
-    @cached_property
-    def _computing_functions(self) -> set[tuple[str, str]]:
-        """The user's functions that compute something. One that only states a sharding is a helper."""
-        module = self.global_module or self.module
-        computing = (inst for inst in module.instructions() if inst.op.traits & (Trait.ELEMENTWISE | Trait.PRODUCT))
-        stacks = {origins_of(module).stack(inst) for inst in computing if "sharding_constraint" not in op_name(inst)}
-        return {(frame.file, frame.function) for stack in stacks for frame in user_frames(stack)}
+        return [Constraint(origin(module, inst), inst.shape, spec) for inst, spec in stated if spec is not None]
 
 
 def op_name(inst: Inst) -> str:
