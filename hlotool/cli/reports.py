@@ -1,4 +1,4 @@
-"""The verifier's findings in the forms that programs read."""
+"""The findings of `verify` and `lint` in the forms that programs read."""
 
 import os
 import re
@@ -15,7 +15,7 @@ from hlotool.version import VERSION
 Finding = tuple[str, Diagnostic]
 
 
-def as_json(findings: Iterable[Finding]) -> dict[str, Any]:
+def as_json(findings: Iterable[Finding], with_costs: bool = False) -> dict[str, Any]:
     return {
         "diagnostics": [
             {
@@ -25,10 +25,26 @@ def as_json(findings: Iterable[Finding]) -> dict[str, Any]:
                 "severity": found.severity,
                 "rule": found.rule,
                 "message": found.message,
+                **(_costs(found) if with_costs else {}),
             }
             for file, found in findings
         ]
     }
+
+
+def _costs(found: Diagnostic) -> dict[str, Any]:
+    """Only the findings of `lint` have them, and not an error in reading a file."""
+    figures = {key: getattr(found, key, None) for key in ("user_line", "bytes", "seconds")}
+    return figures | {"scope": list(getattr(found, "scope", ()))}
+
+
+def _python_place(found: Diagnostic) -> tuple[str, int] | None:
+    """The user's file and line. CI services know a file by its path from the checkout, which is the current folder."""
+    file, _, line = (getattr(found, "user_line", None) or "").rpartition(":")
+    if not file or not line.isdecimal() or int(line) < 1:
+        return None
+    is_inside = os.path.isabs(file) and Path(file).is_relative_to(Path.cwd())
+    return Path(file).relative_to(Path.cwd()).as_posix() if is_inside else file, int(line)
 
 
 def as_github(findings: Iterable[Finding]) -> str:
@@ -40,6 +56,8 @@ def as_github(findings: Iterable[Finding]) -> str:
     lines = []
     for file, found in findings:
         place = f",line={found.span.line},col={found.span.column}" if found.span else ""
+        if python := _python_place(found):
+            file, place = python[0], f",line={python[1]}"
         message = escaped("\n".join(map(printable, _with_notes(found))))
         lines.append(f"::{found.severity} file={escaped(printable(file), ':,')}{place},title={found.rule}::{message}\n")
     return "".join(lines)
@@ -63,7 +81,7 @@ def as_sarif(findings: Sequence[Finding]) -> dict[str, Any]:
             "ruleId": found.rule,
             "level": found.severity,
             "message": {"text": _sarif_text("\n".join(_with_notes(found)))},
-            "locations": [_sarif_location(file, found.span)],
+            "locations": [_sarif_location(*(_python_place(found) or (file, found.span)))],
         }
         for file, found in findings
     ]
@@ -89,12 +107,14 @@ def _sarif_text(text: str) -> str:
     return re.sub(r"\[([^\[\]]*)\](?=\()", r"\\[\1\\]", plain)
 
 
-def _sarif_location(file: str, span: Span | None) -> dict[str, Any]:
+def _sarif_location(file: str, span: Span | int | None) -> dict[str, Any]:
     from urllib.parse import quote
 
     uri = Path(file).as_uri() if os.path.isabs(file) else quote(os.fsencode(Path(file).as_posix()))
     location: dict[str, Any] = {"artifactLocation": {"uri": uri}}
-    if span:
+    if isinstance(span, int):
+        location["region"] = {"startLine": span}
+    elif span:
         line, column = span.source.position(span.end)
         location["region"] = {"startLine": span.line, "startColumn": span.column, "endLine": line, "endColumn": column}
     return {"physicalLocation": location}

@@ -41,6 +41,31 @@ _SHAPES = {
     "implicit-broadcast": "The operands of an elementwise op have one size. `parse --upgrade` inserts the broadcasts.",
     "output-aliasing": "`output_to_operand_aliasing` joins parts of the result and of operands that have one shape.",
 }
+_WASTE = {
+    "full-rematerialization": "No array is gathered whole only to be cut again, which is XLA's last resort between two "
+    "shardings.",
+    "large-replicated": "No large argument, result or value at the peak is whole on every device.",
+    "collective-in-loop": "No loop repeats a collective on an array that does not change, or reduces on each trip what "
+    "it only adds up.",
+    "unused-donation": "A result takes over the memory of each donated argument. That needs the same size on a device, "
+    "and so the same type and sharding.",
+    "missing-donation": "An argument whose new value is a result is donated.",
+    "copy-in-loop": "A loop updates its large arrays in place, and copies none on each trip.",
+    "large-constant": "Large arrays are arguments, and not constants that a closure compiled into the program.",
+    "wide-product": "No costly product runs in a wider float than its operands or the program's other products have, "
+    "unless its precision asks for that.",
+    "padding": "The tiles of a layout add little to the arrays at the peak.",
+    "recompiled": "Each function is compiled once. It needs a dump folder, or a log of PyTorch-XLA's.",
+    "nondeterministic": "No scatter or pooling gradient combines values in an order that a GPU does not fix.",
+}
+_BUDGETS = {
+    "max-memory": "The peak on a device is within `--max-memory`.",
+    "max-collective-bytes": "The larger sides of a device's collectives, over all their runs, are within "
+    "`--max-collective-bytes`.",
+    "new-collective": "No kind of collective moves more over any mesh axes than in the `--baseline`.",
+}
+LINT_RULES = frozenset((*_WASTE, *_BUDGETS))
+ON_REQUEST = frozenset(("nondeterministic",))
 _MIXED_PRECISION = "Float types change only in a convert, or in an op that declares its type, such as dot."
 _TOPICS = {
     "buffers": "Buffers",
@@ -58,10 +83,12 @@ class Entry(NamedTuple):
     description: str
     severity: str = "error"
     strict: bool = False
+    is_on_request: bool = False
 
     @property
     def level(self) -> str:
-        return f"{self.severity} with `--strict`" if self.strict else self.severity
+        option = "--strict" if self.strict else "--enable" if self.is_on_request else None
+        return f"{self.severity} with `{option}`" if option else self.severity
 
 
 def catalog() -> dict[str, Entry]:
@@ -75,4 +102,6 @@ def catalog() -> dict[str, Entry]:
         entries[rule.name] = Entry(topic, described(rule.check), rule.severity, rule.strict)
     entries |= {name: Entry("Shapes", text) for name, text in _SHAPES.items()}
     entries["mixed-precision"] = Entry("Shapes", _MIXED_PRECISION, strict=True)
-    return entries | {name: Entry("Shapes", described(infer)) for infer, name in RULE_NAMES.items()}
+    entries |= {name: Entry("Shapes", described(infer)) for infer, name in RULE_NAMES.items()}
+    entries |= {name: Entry("Lint", text, "warning", False, name in ON_REQUEST) for name, text in _WASTE.items()}
+    return entries | {name: Entry("Lint", text) for name, text in _BUDGETS.items()}
