@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from hlotool.passes.diff import diff
     from hlotool.passes.export import to_mlir, to_proto
     from hlotool.passes.fusion import explain_fusion, fuse
+    from hlotool.passes.lint import lint
     from hlotool.passes.listing import list_dump
     from hlotool.passes.metadata import strip_metadata
     from hlotool.passes.stats import stats
@@ -78,6 +79,7 @@ _HOMES = {
     "from_proto": "formats.proto.files",
     "fuse": "passes.fusion",
     "inspect_run": "interp.debug.inspection",
+    "lint": "passes.lint",
     "list_dump": "passes.listing",
     "Dump": "formats.dump",
     "origin": "passes.analysis.origin",
@@ -128,6 +130,7 @@ __all__ = [
     "from_proto",
     "fuse",
     "inspect_run",
+    "lint",
     "list_dump",
     "load",
     "make_arguments",

@@ -16,6 +16,7 @@ from hlotool.version import VERSION
 COMMANDS = {
     "parse": "hlotool.cli.parse",
     "verify": "hlotool.cli.verify",
+    "lint": "hlotool.cli.lint",
     "fuse": "hlotool.cli.fuse",
     "opt": "hlotool.cli.opt",
     "run": "hlotool.cli.run",
@@ -130,7 +131,7 @@ def main(context: click.Context) -> None:
     """Parse, verify, fuse and run XLA's HLO, without XLA. A FILE of - is standard input."""
     atexit.register(gc.freeze)  # else Python walks and frees a large module's graph, only to exit
     # A pass of the collector over a module's graph finds nothing, and these commands make little other garbage.
-    if context.invoked_subcommand in ("parse", "verify", "stats", "fuse", "view") and gc.isenabled():
+    if context.invoked_subcommand in ("parse", "verify", "lint", "stats", "fuse", "view") and gc.isenabled():
         gc.disable()
         context.call_on_close(gc.enable)
         context.call_on_close(gc.freeze)  # runs first

@@ -7,13 +7,14 @@ from functools import partial
 
 import click
 
+from hlotool.cli import rules
 from hlotool.cli.options import PATH, module_option, partitions_option, replicas_option
-from hlotool.cli.output import printable, show_diagnostics, write_json, write_result
+from hlotool.cli.output import show_diagnostics, write_json, write_result
 from hlotool.formats.dump import Dump
 from hlotool.formats.files import display_name, load_each
 from hlotool.ir.errors import Diagnostic, HloError, InputError
 from hlotool.ir.graph import Module
-from hlotool.ir.wording import counted, suggestion
+from hlotool.ir.wording import counted
 from hlotool.passes.verify import verify
 from hlotool.text.parser import SyntaxErrors
 
@@ -34,17 +35,10 @@ Examples:
 @module_option
 @replicas_option
 @partitions_option
-@click.option(
-    "--format",
-    "format_",
-    type=click.Choice(["text", "json", "github", "sarif"]),
-    default="text",
-    show_default=True,
-    help="Text goes to standard error, the others to standard output.",
-)
+@rules.diagnostics_format_option
 @click.option("--strict", is_flag=True, help="Add the rules mixed-precision and thread-call, and fail on warnings.")
-@click.option("--ignore", multiple=True, metavar="RULE", help="Do not apply this rule. May be repeated.")
-@click.option("--explain", metavar="RULE", help="Describe a rule, and stop.")
+@rules.ignore_option
+@rules.explain_option
 @click.pass_context
 def command(
     context: click.Context,
@@ -62,11 +56,11 @@ def command(
     A folder is searched for HLO text, protos and StableHLO, and its other files are passed over.
     """
     if explain is not None:
-        write_result(_explanation(explain))
+        write_result(rules.explanation(explain))
         return
     if not paths:
         context.fail("give at least one FILE or DIR")
-    check = partial(verify, replicas=replicas, partitions=partitions, strict=strict, ignore=_ignored(ignore))
+    check = partial(verify, replicas=replicas, partitions=partitions, strict=strict, ignore=rules.rules_named(ignore))
     findings, statuses, modules = [], set(), 0
     for file, outcome in _outcomes(paths, choice, check):
         diagnostics = outcome.diagnostics if isinstance(outcome, HloError) else outcome
@@ -138,30 +132,3 @@ def _summarize(findings: list[tuple[str, Diagnostic]], modules: int, format_: st
         write_result(reports.as_github(findings))
     else:
         write_json(reports.as_json(findings) if format_ == "json" else reports.as_sarif(findings))
-
-
-def _explanation(name: str) -> str:
-    from hlotool.passes.verify.catalog import catalog
-
-    entry = catalog()[_known_rule(name, "--explain")]
-    return f"{name} ({entry.level})\n\n{click.wrap_text(entry.description)}\n"
-
-
-def _ignored(names: tuple[str, ...]) -> list[str]:
-    if not names:
-        return []
-    from hlotool.passes.verify.catalog import READING, catalog
-
-    rules = [_known_rule(each.strip(), "--ignore") for name in names for each in name.split(",")]
-    for name in rules:
-        if catalog()[name].topic == READING:
-            raise click.BadParameter(f"{name} is about reading the file, and cannot be ignored", param_hint="--ignore")
-    return rules
-
-
-def _known_rule(name: str, option: str) -> str:
-    from hlotool.passes.verify.catalog import catalog
-
-    if name not in catalog():
-        raise click.BadParameter(f"there is no rule {printable(name)}{suggestion(name, catalog())}", param_hint=option)
-    return name

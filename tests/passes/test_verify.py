@@ -8,7 +8,7 @@ from paths import ROOT
 import hlotool
 from hlotool.cli.verify import checked_modules
 from hlotool.passes.verify import verified
-from hlotool.passes.verify.catalog import catalog
+from hlotool.passes.verify.catalog import LINT_RULES, catalog
 
 CASES = sorted((ROOT / "testdata/verify").glob("*.hlo"))
 MARK = re.compile(r"// (error|warning|strict)\[([a-z0-9-]+)\](?:: (.*))?$")
@@ -39,7 +39,7 @@ def test_finds_what_is_marked_and_nothing_else(case, strict):
 def test_every_rule_has_a_failing_example():
     about_files = {"input", "limit", "not-hlo", "unsupported"}
     not_in_text = {"use-before-definition"}  # see test_rewriter.py
-    assert set(catalog()) - about_files - not_in_text == {rule for case in CASES for _, _, rule, _ in marks(case)}
+    assert set(catalog()) - about_files - not_in_text - LINT_RULES == {rule for case in CASES for _, _, rule, _ in marks(case)}
 
 
 def test_rule_reference_is_in_step(golden):
