@@ -24,14 +24,13 @@ Examples:
 """
 
 
-class _Size(click.ParamType):
-    name = "size"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
-        if not (found := _SIZE.fullmatch(str(value).strip())):
-            self.fail(f"{value!r} is not a size, such as 80GiB, 1.5GB or 4096", param, ctx)
-        power = " kmgtp".index((found[2] or " ").lower())
-        return int(Decimal(found[1]) * (1024 if found[3] else 1000) ** power)
+def _size(context: click.Context, option: click.Parameter, text: str | None) -> int | None:
+    if text is None:
+        return None
+    if not (found := _SIZE.fullmatch(text.strip())):
+        raise click.BadParameter(f"{text!r} is not a size, such as 80GiB, 1.5GB or 4096")
+    power = " kmgtp".index((found[2] or " ").lower())
+    return int(Decimal(found[1]) * (1024 if found[3] else 1000) ** power)
 
 
 @click.command("lint", epilog=_EXAMPLES)
@@ -42,13 +41,19 @@ class _Size(click.ParamType):
 @rules.ignore_option
 @click.option("--enable", multiple=True, metavar="RULE", help="Add a rule that is off by default: nondeterministic.")
 @rules.explain_option
-@click.option("--max-memory", type=_Size(), help="Fail if a device's peak is larger, such as 80GiB.")
-@click.option("--max-collective-bytes", type=_Size(), help="Fail if a device's collectives move more in one run.")
+@click.option("--max-memory", metavar="SIZE", callback=_size, help="Fail if a device's peak is larger, such as 80GiB.")
+@click.option(
+    "--max-collective-bytes",
+    metavar="SIZE",
+    callback=_size,
+    help="Fail if a device's collectives move more in one run.",
+)
 @click.option("--baseline", type=PATH, metavar="DIR", help="Fail on findings and collectives that this dump lacks.")
 @click.option("--gpu", type=click.Choice(list(GPUS)), default="h100", show_default=True, help="Model times for this.")
 @click.pass_context
 def command(
     context: click.Context,
+    /,
     paths: tuple[str, ...],
     choice: str | None,
     format_: str,

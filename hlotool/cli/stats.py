@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from hlotool.passes.stats.breakdown import By
 
 _ROWS_OF_A_SCREEN = 6  # in each of three tables
-_ROWS = 10
 _EXAMPLES = """\b
 Examples:
   hlotool stats dump
@@ -32,12 +31,13 @@ Examples:
 @click.option(
     "--top",
     type=click.IntRange(min=0),
+    default=10,
     metavar="N",
-    help=f"Rows of a ranking.  [default: {_ROWS_OF_A_SCREEN}; with --by or in JSON {_ROWS}]",
+    help=f"Rows of a ranking.  [default: 10, and {_ROWS_OF_A_SCREEN} in the overview]",
 )
 @click.option("--gpu", type=click.Choice(list(GPUS)), help="Also show a model of the time of one run on this GPU.")
 @format_option
-def command(file: str, choice: str | None, by: "By | None", top: int | None, gpu: str | None, form: str) -> None:
+def command(file: str, choice: str | None, by: "By | None", top: int, gpu: str | None, form: str) -> None:
     """Show a module's work, its peak of memory, and why each collective is there.
 
     Of a dump folder it takes the final stage of the main module.
@@ -45,8 +45,9 @@ def command(file: str, choice: str | None, by: "By | None", top: int | None, gpu
     from hlotool.cli.stats_report import as_json, sections
     from hlotool.passes.stats import stats
 
-    if top is None:
-        top = _ROWS if by or form == "json" else _ROWS_OF_A_SCREEN
+    is_default = click.get_current_context().get_parameter_source("top") is click.core.ParameterSource.DEFAULT
+    if is_default and form == "text" and not by:
+        top = _ROWS_OF_A_SCREEN
     report = stats(file, pick=choice, top=top, gpu=gpu or "h100")
     if form == "json":
         write_result(as_json(report, by))

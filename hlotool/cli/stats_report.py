@@ -160,7 +160,7 @@ def _roofline(model: Json) -> Iterator[str]:
     )
     yield _lines(
         f"A roofline model of one run on an {model['gpu'].upper()} gives {in_time(model['seconds'])}: {parts}{hidden}.",
-        f"It is no measurement. Kernels run one by one, each after a launch of {in_time(inputs['launch_seconds'])}, at:",
+        f"It is no measurement. Each kernel takes {in_time(inputs['launch_seconds'])} to launch, and runs at:",
         f"  memory    {in_thousands(inputs['bytes_per_second'], 'B/s')}"
         + (", with fusion guessed" if inputs["assumes_fusion"] else ""),
         f"  products  {products}; other arithmetic {in_thousands(inputs['flops_per_second'], 'flop/s')}",

@@ -132,15 +132,7 @@ class _Sorter:
                 # One constraint stands in the forward pass, in its recomputation and in the backward pass.
                 earlier = self._by_stack.setdefault((stack[:2], *edit.changes), edit)
                 cause = None if earlier is edit else earlier
-            if cause is None and differences:
-                # Another argument follows only if it changed in the very same way.
-                exact = [each for each in differences if not isinstance(each, Fraction)]
-                known = [
-                    self._by_difference[each]
-                    for each in (exact if is_argument else differences)
-                    if each in self._by_difference
-                ]
-                cause = known[0] if known and (not is_argument or len(known) == len(exact)) else None
+            cause = cause or self._by_likeness(before, after, is_argument)
         if cause:
             self._follow(edit, cause)
         elif before.shape.rank == after.shape.rank:
@@ -149,6 +141,16 @@ class _Sorter:
         for each in differences:
             self._by_difference.setdefault(each, cause or edit)
         self._by_inst[before] = self._by_inst[after] = cause or edit, kinds
+
+    def _by_likeness(self, before: Inst, after: Inst, is_argument: bool) -> Edit | None:
+        """The cause that changed a size or type as this value's, or an operand's, did. An argument's must all be so."""
+        own = list(_differences(before.shape, after.shape))
+        if is_argument:
+            causes = [self._by_difference.get(each) for each in own if not isinstance(each, Fraction)]
+            return causes[0] if causes and all(causes) else None
+        operands = zip(before.operands, after.operands, strict=False)
+        read = [each for old, new in operands for each in _differences(old.shape, new.shape)]
+        return next(filter(None, map(self._by_difference.get, (*own, *read) if own else ())), None)
 
     def _upstream(self, inst: Inst, kinds: set[str]) -> Edit | None:
         """A new shape may bring a new layout or sharding with it, but not the other way round."""

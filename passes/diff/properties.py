@@ -169,7 +169,7 @@ def _entry_changes(field: Field, old: Any, new: Any) -> Iterator[Change]:
     if not (old and new) or field.syntax not in (Syntax.CONFIG, Syntax.STRING_MAP):
         return
     read = config_entries if field.syntax is Syntax.CONFIG else dict
-    pending = [(field.key, read(old), read(new))]
+    pending: list[tuple[str, Any, Any]] = [(field.key, read(old), read(new))]
     while pending:
         key, before, after = pending.pop()
         if isinstance(before, dict) and isinstance(after, dict) and before and after:

@@ -1,7 +1,7 @@
 """The result of `hlotool.diff`."""
 
-import os
 from functools import cached_property
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from hlotool.formats.elided import elided_constants
@@ -42,15 +42,16 @@ class Diff:
     @cached_property
     def uncompared(self) -> list[Inst]:
         """The constants whose values the text leaves out: of the side that lacks more."""
-        return list(max(map(elided_constants, (self.second, self.first)), key=len))
+        ours, theirs = elided_constants(self.first), elided_constants(self.second)
+        return [*(ours if len(ours) > len(theirs) else theirs)]
 
     @property
     def caveat(self) -> str | None:
         if not self.uncompared:
             return None
         return (
-            f"could not compare the values of {counted(len(self.uncompared), 'constant')} ({_listed(self.uncompared)}), "
-            "which the text leaves out; a proto has them"
+            f"could not compare {counted(len(self.uncompared), 'constant')} ({_listed(self.uncompared)}): "
+            "the text leaves the values out, and a proto has them"
         )
 
     @cached_property
@@ -184,7 +185,7 @@ def _first_few(items: list[str], total: int, indent: str = "") -> list[str]:
 
 def _where_they_differ(before: str, after: str) -> tuple[str, str]:
     """Of two long texts, the stretch around their first difference."""
-    common = len(os.path.commonprefix([before, after]))
+    common = sum(1 for _ in takewhile(bool, map(str.__eq__, before, after)))
     if max(len(before), len(after)) > _LINE_WIDTH and common > _LINE_WIDTH // 2:
         before, after = (f"...{each[common - _LINE_WIDTH // 4 :]}" for each in (before, after))
     return _cut(before), _cut(after)

@@ -103,7 +103,7 @@ class _Run:
             if subject := Subject.of(stats):
                 self.subjects[each] = subject
             else:
-                self.errors += _of(each, (Finding(*_fields(error)) for error in _errors(stats)))
+                self.errors += _of(each, map(_as_finding, _errors(stats)))
 
     def findings(self) -> list[Finding]:
         """A function that was compiled several times, or on several hosts, has each of its findings once."""
@@ -138,8 +138,8 @@ def _errors(stats: Stats) -> list[Diagnostic]:
     raise UnsupportedError(f"cannot measure {stats.compilation.file}: {stats.why_unmeasured}")
 
 
-def _fields(found: Diagnostic) -> list[object]:
-    return [getattr(found, name) for name in found.field_names]
+def _as_finding(error: Diagnostic) -> Finding:
+    return Finding(error.message, error.span, error.rule, error.severity, error.notes, error.remedies)
 
 
 def _against(run: _Run, found: list[Finding], baseline: _Run) -> list[Finding]:

@@ -117,7 +117,7 @@ def new_collectives(subject: Subject, baseline: Subject | None) -> Iterator[Find
 
 
 def _by_kind(subject: Subject) -> dict[Hashable, list[_Run]]:
-    found = defaultdict(list)
+    found: defaultdict[Hashable, list[_Run]] = defaultdict(list)
     for each in _runs(subject):
         found[each.collective.inst.op.plain, each.collective.over].append(each)
     return dict(found)

@@ -23,7 +23,6 @@ _IN_PLACE = frozenset(("dynamic-update-slice", "scatter"))
 # A state is scaled, added to, clipped or replaced. What goes through any other function is an activation.
 _UPDATING = KEEPS_ELEMENTS | {"add", "subtract", "multiply", "divide", "negate", "select", "clamp"}
 _POSITIONAL = {"args", "kwargs", "flat_args", "args_flat"}  # their parts are arguments of their own
-_TORCH_NAMES = ("IrToHlo", "SyncTensorsGraph")
 
 
 def unused_donation(subject: Subject) -> Iterator[Waste]:
@@ -66,7 +65,7 @@ def _why_unused(subject: Subject, argument: Argument, free: dict[Path, Shape], p
 
 def missing_donation(subject: Subject) -> Iterator[Waste]:
     module, program = subject.module, subject.program
-    if module.name.startswith(_TORCH_NAMES) and not program.compilation.is_compiled:
+    if program.compilation.is_of_torch and not program.compilation.is_compiled:
         return  # PyTorch-XLA pairs arguments and results after it has logged a graph
     taken = _offered(subject)
     unused = taken - _aliased(module)
@@ -137,7 +136,7 @@ def _free_results(module: Module) -> dict[Path, Shape]:
 def _is_carried(subject: Subject, argument: Argument) -> bool:
     """Whether the program writes into it, as into a cache."""
     uses = subject.flow.uses(Part(argument.parameter, argument.path)) or []
-    return any(use.user and use.user.opcode in _IN_PLACE and use.index == 0 for use in uses)
+    return any(use.user and use.user.opcode in _IN_PLACE and use.operand == 0 for use in uses)
 
 
 def _updated(subject: Subject, path: Path) -> list[Argument]:

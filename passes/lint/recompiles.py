@@ -19,7 +19,6 @@ from hlotool.passes.stats.mesh import mesh_in, spec_text
 _LEAST_INSTRUCTIONS = 12  # of a module without lines that is more than one of JAX's own ops
 _VALUES_SHOWN = 5
 _CHANGES_SHOWN = 3
-_TORCH_NAMES = ("IrToHlo", "SyncTensorsGraph")
 # Their number may change with the sizes, as where a dimension becomes 1.
 _PLUMBING = opcodes_with(Trait.MOVES | Trait.TUPLING) | {"constant", "convert", "iota", "parameter"}
 
@@ -50,14 +49,16 @@ def _by_function(compilations: list[Compilation]) -> list[list[Compilation]]:
     found: dict[Hashable, list[tuple[set[object], list[Compilation]]]] = {}
     for each in compilations:
         module = each.earliest
-        is_torch = module.name.startswith(_TORCH_NAMES)
+        is_torch = each.is_of_torch
         if not each.stage or not (each.is_compiled or is_torch):
             continue
         stacks = {origins_of(module).stack(inst) for inst in module.instructions() if inst.operands}
         lines: set[object] = set() if is_torch else {frame for frame in map(user_frame, stacks) if frame}
         functions = {frame.function.rpartition(".")[2].strip("<>_") for stack in stacks for frame in user_frames(stack)}
         is_own = len(lines) > 1 or each.function.partition("_")[2].strip("_") in functions
-        if not (is_own or (not lines and sum(1 for _ in module.instructions()) >= _LEAST_INSTRUCTIONS)):
+        is_large = sum(1 for _ in module.instructions()) >= _LEAST_INSTRUCTIONS
+        computes = any(inst.opcode not in _PLUMBING for inst in module.instructions())
+        if not (computes if is_torch else is_own or (is_large and not lines)):
             continue
         place = each.stage.host if each.is_compiled else each.stage.path
         key = (place, each.function, _outline(module) if is_torch else None)
@@ -88,7 +89,7 @@ def _distinct(group: list[Compilation]) -> list[Compilation]:
 def _inputs(module: Module) -> dict[str, _Input]:
     mesh, found = mesh_in(module, module.header.num_partitions), {}
     for each in module.entry.parameters:
-        spec, sharding = mesh and mesh.stated_spec(each), each.common.sharding
+        spec, sharding = mesh.stated_spec(each) if mesh else None, each.common.sharding
         cut = (
             spec_text(spec)
             if spec is not None

@@ -44,7 +44,7 @@ def _gathered_and_cut(subject: Subject) -> Iterator[tuple[Collective, Moved]]:
             continue
         for array in (each for each in collective.arrays if each.bytes >= _LEAST_GATHERED_BYTES):
             uses = flow.uses(result_for(collective.inst, array.operand), KEEPS_ELEMENTS | {"pad", "slice"}) or []
-            cuts = [use.user for use in uses if use.user and use.user.opcode == "dynamic-slice" and use.index == 0]
+            cuts = [use.user for use in uses if use.user and use.user.opcode == "dynamic-slice" and use.operand == 0]
             if (
                 cuts
                 and len(cuts) == len(uses)

@@ -204,7 +204,7 @@ class Explainer:
         if self._span(inst)[2]:
             return Sharded(whole, before, before)
         uses = self._flow.uses(result_for(inst, 0), KEEPS_ELEMENTS | {"concatenate"}) or []
-        taken = [each.user.operands[each.index].shape for each in uses if each.user]
+        taken = [each.user.operands[each.operand].shape for each in uses if each.user]
         specs = [
             spec for each in taken if each.rank == whole.rank for spec in mesh.specs_between(whole.dims, each.dims)
         ]

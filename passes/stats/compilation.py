@@ -62,6 +62,10 @@ class Compilation:
         return bool(self.stage and self.stage.name.stage)
 
     @property
+    def is_of_torch(self) -> bool:
+        return self.module.name.startswith(("IrToHlo", "SyncTensorsGraph"))
+
+    @property
     def function(self) -> str:
         """The module's name without the numbers that change from one run to the next."""
         found = _NUMBERED.fullmatch(self.stage.name.module) if self.stage and self.is_compiled else None

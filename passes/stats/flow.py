@@ -19,10 +19,10 @@ _MOST_STEPS = 400  # from a value to its maker or its users; real chains take a 
 
 
 class Use(NamedTuple):
-    """`user` reads the array as its operand `index`. Without one, it leaves the entry or a loop's body at `path`."""
+    """`user` reads the array as its `operand`. Without one, it leaves the entry or a loop's body at `path`."""
 
     user: Inst | None
-    index: int
+    operand: int
     path: Path = ()
 
 

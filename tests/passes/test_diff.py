@@ -186,3 +186,86 @@ def test_large_modules_have_the_same_costs_from_the_command(tmp_path):
         path.write_text(layers(count))
     done = subprocess.run([sys.executable, "-m", "hlotool", "diff", *paths, "--format", "json"], capture_output=True)
     assert json.loads(done.stdout) == hlotool.diff(*map(hlotool.load, paths)).to_json()
+
+
+def sequence_model(length, activation="tanh", width=16, scale=3):
+    """A mean over a sequence, through a reshape, a call and a slice."""
+    flat = f"f32[{4 * length},{width}]"
+    return hlotool.parse(f"""HloModule m
+act {{\n p = {flat} parameter(0)\n ROOT a = {flat} {activation}(p)\n}}
+ENTRY main {{
+ tokens = f32[4,{length}] parameter(0), metadata={{op_name="tokens"}}
+ mask = f32[4,{length}] parameter(1), metadata={{op_name="mask"}}
+ w = f32[{width}] parameter(2), metadata={{op_name="w"}}
+ share = f32[] constant({1 / length})
+ scale = f32[] constant({scale})
+ both = f32[] multiply(share, scale)
+ b = f32[4,{length}] broadcast(both), dimensions={{}}
+ m = f32[4,{length}] multiply(tokens, b)
+ k = f32[4,{length}] multiply(m, mask)
+ r = f32[{4 * length}] reshape(k)
+ o = {flat} dot(r, w), lhs_contracting_dims={{}}, rhs_contracting_dims={{}}
+ c = {flat} call(o), to_apply=act
+ ROOT s = f32[{4 * length - 1},1] slice(c), slice={{[1:{4 * length}], [0:1]}}
+}}""")
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_each_planted_cause_is_one_finding_whatever_follows(seed):
+    rng = random.Random(seed)
+    old, new = rng.sample(range(5, 16), 2)
+    others = dict(rng.sample([("activation", "sine"), ("width", 37), ("scale", 2.5)], rng.randint(0, 3)))
+    report = hlotool.diff(sequence_model(old), disguised(sequence_model(new, **others), rng))
+    assert len(report.findings) == 1 + len(others), str(report)
+
+
+def test_a_cause_is_told_by_the_name_of_its_argument():
+    report = hlotool.diff(sequence_model(8), sequence_model(7))
+    told = ["tokens went from f32[4,8] to f32[4,7]; 10 changes follow from it", "  so did mask"]
+    assert str(report).splitlines() == told
+    (found,) = report.to_json()["findings"]
+    assert (found["argument"], found["follow"], len(found["consequences"])) == ("tokens", 10, 10)
+
+
+def communicating(*lines, header=", is_scheduled=true"):
+    body = "\n".join(["x = f32[8] parameter(0)", "k = token[] after-all()", *lines, "ROOT y = f32[8] negate(x)"])
+    return hlotool.parse(f"HloModule m, num_partitions=2{header}\nENTRY main {{\n{body}\n}}")
+
+
+GATHER = "g = f32[16] all-gather(x), dimensions={{0}}, replica_groups={{{{0,1}}}}{}".format
+PERMUTE = "p = f32[8] collective-permute(x), source_target_pairs={{0,1}}, channel_id=5"
+
+
+def test_the_order_of_collectives_counts_in_a_schedule():
+    lines = [GATHER(", channel_id=1"), PERMUTE]
+    (found,) = hlotool.diff(communicating(*lines), communicating(*lines[::-1])).findings
+    assert (found.kind, found.changes[0]) == ("reordered", ("order", "%g, %p", "%p, %g"))
+    assert hlotool.diff(communicating(*lines, header=""), communicating(*lines[::-1], header="")).same
+
+
+def test_channels_count_only_for_whom_they_join():
+    assert hlotool.diff(communicating(GATHER(", channel_id=1")), communicating(GATHER(", channel_id=9"))).same
+    assert not hlotool.diff(communicating(GATHER(", channel_id=1")), communicating(GATHER(""))).same
+
+    def transfers(sent, received):
+        send = f"s = (f32[8], u32[], token[]) send(x, k), channel_id={sent}"
+        return communicating(send, f"r = (f32[8], u32[], token[]) recv(k), channel_id={received}")
+
+    assert hlotool.diff(transfers(1, 1), transfers(7, 7)).same
+    assert not hlotool.diff(transfers(1, 1), transfers(1, 2)).same
+
+
+def test_of_a_config_only_the_keys_that_differ_are_shown():
+    def configured(warps):
+        config = json.dumps({"filler": "x" * 300, "tiling": {"stages": 3, "warps": warps}})
+        return communicating(f"c = f32[8] copy(x), backend_config={config}")
+
+    (found,) = hlotool.diff(configured(4), configured(8)).findings
+    assert found.changes == [("backend_config.tiling.warps", "4", "8")]
+
+
+def test_a_constant_that_was_left_out_is_not_called_the_same():
+    module = communicating("c = f32[99] constant({...})")
+    report = hlotool.diff(module, module)
+    assert report.to_json()["uncompared_constants"] == ["c"]
+    assert "could not compare 1 constant (%c)" in str(report) and "the same" not in str(report)

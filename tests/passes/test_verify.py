@@ -39,7 +39,9 @@ def test_finds_what_is_marked_and_nothing_else(case, strict):
 def test_every_rule_has_a_failing_example():
     about_files = {"input", "limit", "not-hlo", "unsupported"}
     not_in_text = {"use-before-definition"}  # see test_rewriter.py
-    assert set(catalog()) - about_files - not_in_text - LINT_RULES == {rule for case in CASES for _, _, rule, _ in marks(case)}
+    assert set(catalog()) - about_files - not_in_text - LINT_RULES == {
+        rule for case in CASES for _, _, rule, _ in marks(case)
+    }
 
 
 def test_rule_reference_is_in_step(golden):
