@@ -117,7 +117,7 @@ class _Run:
         return [*self.errors, *again, *(each for group in found.values() for each in group)]
 
     def _wastes(self, subject: Subject) -> Iterator[Finding]:
-        whole = Whole(subject.peak.bytes, subject.roofline.seconds + subject.roofline.hidden_seconds)
+        whole = Whole(subject.peak.bytes, sum(subject.stats.seconds.values()) + subject.roofline.hidden_seconds)
         for name, (check, least) in _RULES.items():
             if name not in self._ignored:
                 yield from findings_of(name, check(subject), least, whole)

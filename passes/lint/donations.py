@@ -1,13 +1,13 @@
 """Rules about arguments whose memory a result could take over."""
 
-from collections import deque
+import re
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 
 from hlotool.ir.graph import Inst, Module
 from hlotool.ir.shape import Shape
 from hlotool.ir.tree import Path
 from hlotool.passes.analysis.dataflow import Part
-from hlotool.passes.analysis.names import argument_name
 from hlotool.passes.analysis.sharing import device_bytes
 from hlotool.passes.lint.finding import Waste
 from hlotool.passes.lint.subject import Subject
@@ -22,6 +22,7 @@ _SPARE_STEPS = 1  # by which one term of a moving average may be further away th
 _IN_PLACE = frozenset(("dynamic-update-slice", "scatter"))
 # A state is scaled, added to, clipped or replaced. What goes through any other function is an activation.
 _UPDATING = KEEPS_ELEMENTS | {"add", "subtract", "multiply", "divide", "negate", "select", "clamp"}
+_STATE_NAME = re.compile(r"(?:\w*_)?(?:state|carry|caches?|buffers?)")
 _POSITIONAL = {"args", "kwargs", "flat_args", "args_flat"}  # their parts are arguments of their own
 
 
@@ -29,35 +30,32 @@ def unused_donation(subject: Subject) -> Iterator[Waste]:
     module = subject.module
     if not (unused := _offered(subject) - _aliased(module)):
         return
-    free = _free_results(module)
-    updates = {found: path for path in free for found in _updated(subject, path)}
-    stated = _donated(module)
-    sizes = [device_bytes(shape) for shape in free.values()]
-    for argument in subject.program.arguments.values():
-        size = device_bytes(argument.shape)
-        if _place(argument) not in unused:
-            continue
-        if size in sizes and _place(argument) in stated and not module.header.is_scheduled:  # not paired yet
-            sizes.remove(size)
-            continue
-        reason, advice = _why_unused(subject, argument, free, updates.get(argument))
-        yield _waste(
-            subject, argument, f"{argument.name} is donated in vain: it is {argument.layout}, but {reason}", advice
-        )
-
-
-def _why_unused(subject: Subject, argument: Argument, free: dict[Path, Shape], path: Path | None) -> tuple[str, str]:
-    ours, whole = argument.shape, argument.whole or argument.shape
+    free, stated = _free_results(module), _donated(module)
     wholes = dict(subject.program.compilation.earliest.entry.root.shape.indexed_leaves())
-    alike = (at for at, shape in free.items() if shape.dims == ours.dims or wholes.get(at, shape).dims == whole.dims)
-    path = next(alike, None) if path is None else path
-    if path is None:
-        return "no result of that size is left", "Return an array of its shape and type, or do not donate it."
-    theirs = free[path]
+    updates = {found: path for path in free for found in _updated(subject, path)}
+    by_dims = {each.dims: path for path, shape in free.items() for each in (shape, wholes.get(path, shape))}
+    unpaired = Counter(() if module.header.is_scheduled else map(device_bytes, free.values()))  # XLA has yet to choose
+    for argument in (each for each in subject.program.arguments.values() if _place(each) in unused):
+        size = device_bytes(argument.shape)
+        if unpaired[size] and _place(argument) in stated:
+            unpaired[size] -= 1
+            continue
+        path = updates.get(argument, by_dims.get((argument.whole or argument.shape).dims))
+        if path is None:
+            reason, advice = "no result of that size is left", "Return an array like it, or do not donate it."
+        else:
+            reason, advice = _why_unused(argument, free[path], wholes.get(path, free[path]))
+        problem = f"{argument.name} is donated in vain: it is {argument.layout}, but {reason}"
+        yield _waste(subject, argument, problem, advice)
+
+
+def _why_unused(argument: Argument, theirs: Shape, their_whole: Shape) -> tuple[str, str]:
+    """What keeps a result from taking an argument's memory, and what to do."""
+    ours, whole = argument.shape, argument.whole or argument.shape
     if theirs.element_type is not ours.element_type:
         reason = f"the result that could take its place is {theirs.element_type}"
         return reason, f"Convert that result to {ours.element_type}, or keep the argument in {theirs.element_type}."
-    if theirs.dims != ours.dims and wholes.get(path, theirs).dims == whole.dims:
+    if theirs.dims != ours.dims and their_whole.dims == whole.dims:
         reason = f"a device holds {ours} of it and {theirs} of the result that could take its place"
         return reason, "Give that result the same sharding, in `out_shardings`."
     return f"the nearest result is {theirs.to_text()}", "Give that result the argument's shape and layout."
@@ -70,40 +68,36 @@ def missing_donation(subject: Subject) -> Iterator[Waste]:
     taken = _offered(subject)
     unused = taken - _aliased(module)
     updated: dict[Argument, None] = {}
+    unmatched: Counter[str] = Counter()
     for path, shape in _free_results(module).items():
         found = _updated(subject, path) if shape.byte_size >= _LEAST_BYTES else []
+        unmatched[str(shape)] += not found and shape.byte_size >= _LEAST_BYTES
         if not any(_place(each) in unused for each in found):  # else that donation was meant for this result
             fitting = [each for each in found if each.shape.element_type is shape.element_type and each not in updated]
             updated |= dict.fromkeys([each for each in fitting if _place(each) not in taken][:1])
     arguments = program.arguments.values()
+    for each in arguments:  # a state may also be computed anew, and then only its name tells
+        is_state = _STATE_NAME.fullmatch(each.top_level) and not each.is_named_as_weight
+        if is_state and unmatched[str(each.shape)] and each not in updated and _place(each) not in taken:
+            unmatched[str(each.shape)] -= 1
+            updated[each] = None
     has_fixed_weights = any(
         each.is_named_as_weight and each not in updated and _place(each) not in taken for each in arguments
     )
     for argument in updated:
-        # The residual layers of a model keep the shape of its input, which is no state for all that.
-        is_activation = has_fixed_weights and argument.name == argument.top_level and not argument.is_named_as_weight
-        if is_activation and not _is_carried(subject, argument):
+        if _is_only_an_input(subject, argument, has_fixed_weights):
             continue
         problem = f"{argument.name}, {argument.layout}, is not donated, so its old and its new value are both held"
-        advice = f"If the caller drops the old value, add {argument.top_level} to `donate_argnames`."
+        means = f"add {argument.top_level} to `donate_argnames`" if argument.is_named else "donate it"
+        advice = f"If the caller drops the old value, {means}."
         yield _waste(subject, argument, problem, advice)
 
 
 def _waste(subject: Subject, argument: Argument, problem: str, advice: str) -> Waste:
     parameter = argument.parameter
     place = subject.origin(next(iter(parameter.users), parameter))
-    group = argument.top_level if not argument.name.startswith("%") else ""
-    return Waste(
-        parameter,
-        place,
-        problem,
-        advice,
-        device_bytes(argument.shape),
-        None,
-        argument.name,
-        argument.family,
-        (group, advice if group else ""),
-    )
+    size, group = device_bytes(argument.shape), (argument.top_level, advice)
+    return Waste(parameter, place, problem, advice, size, None, argument.name, argument.family, group)
 
 
 def _place(argument: Argument) -> Place:
@@ -123,7 +117,7 @@ def _offered(subject: Subject) -> set[Place]:
     module, earliest, arguments = subject.module, subject.program.compilation.earliest, subject.program.arguments
     is_same_call = len(earliest.entry.parameters) == len(module.entry.parameters)
     stated = _donated(module) | (_donated(earliest) if is_same_call else set())
-    donors = {each.top_level for each in arguments.values() if _place(each) in stated and argument_name(each.parameter)}
+    donors = {each.top_level for each in arguments.values() if _place(each) in stated and each.is_named}
     donors -= _POSITIONAL
     return stated | {_place(each) for each in arguments.values() if each.top_level in donors}
 
@@ -133,10 +127,19 @@ def _free_results(module: Module) -> dict[Path, Shape]:
     return {path: shape for path, shape in module.entry.root.shape.indexed_leaves() if path not in taken}
 
 
-def _is_carried(subject: Subject, argument: Argument) -> bool:
-    """Whether the program writes into it, as into a cache."""
+def _is_only_an_input(subject: Subject, argument: Argument, has_fixed_weights: bool) -> bool:
+    """Whether a lone array is no state, although a result is it plus something.
+
+    So it is with the input of residual layers, and with a term of a sum that is all that a function gives.
+    """
+    is_lone = argument.name == argument.top_level or not argument.is_named
+    if not is_lone or argument.is_named_as_weight or _STATE_NAME.fullmatch(argument.name):
+        return False
     uses = subject.flow.uses(Part(argument.parameter, argument.path)) or []
-    return any(use.user and use.user.opcode in _IN_PLACE and use.operand == 0 for use in uses)
+    if any(use.user and use.user.opcode in _IN_PLACE and use.operand == 0 for use in uses):
+        return False
+    is_a_term = len(uses) <= 1 and not any(use.user and use.user.opcode == "while" for use in uses)
+    return has_fixed_weights or (is_a_term and not subject.module.entry.root.shape.is_tuple)
 
 
 def _updated(subject: Subject, path: Path) -> list[Argument]:
@@ -151,15 +154,18 @@ def _updated(subject: Subject, path: Path) -> list[Argument]:
         for part in subject.flow.dataflow.definitions(current) or ():
             if (argument := subject.program.argument_at(part)) and argument.shape.dims == result.dims:
                 found.setdefault(argument, depths[current])
-            for operand in _updated_operands(part.inst):
-                if operand.shape.size == result.size and (step := Part(operand, (), part.calls)) not in depths:
+            for operand in _updated_operands(part):
+                if not operand.shape.is_scalar and (step := Part(operand, (), part.calls)) not in depths:
                     depths[step] = depths[current] + (part.inst.opcode not in KEEPS_ELEMENTS)
                     pending.append(step)
     return sorted(found, key=_place)
 
 
-def _updated_operands(inst: Inst) -> Sequence[Inst]:
-    if inst.opcode in _IN_PLACE or is_constraint(inst):
+def _updated_operands(part: Part) -> Sequence[Inst]:
+    inst = part.inst
+    if inst.op.plain == "all-gather":  # each device may update its own slice of a replicated weight
+        return [inst.operands[part.path[-1] if len(inst.operands) > 1 and part.path else 0]]
+    if inst.opcode in _IN_PLACE or inst.opcode == "dynamic-slice" or is_constraint(inst):
         return inst.operands[:1]
     if inst.opcode == "custom-call":  # cuBLAS adds its third operand to the product
         return inst.operands[2:3]

@@ -72,33 +72,45 @@ def place_of(origin: Origin, inst: Inst) -> str:
 
 
 def findings_of(rule: str, wastes: Iterable[Waste], least: Threshold, whole: Whole) -> Iterator[Finding]:
+    """A fault that is spread over many lines may be too small at each, and is then one finding for all."""
     groups: dict[Hashable, list[Waste]] = {}
     for each in wastes:
         groups.setdefault(each.origin.user_line if each.group is None else each.group, []).append(each)
+    spread: list[Waste] = []
     for group in groups.values():
-        group.sort(key=lambda each: (-(each.seconds or 0), -each.bytes))
-        first, size = group[0], sum(each.bytes for each in group)
-        if first.seconds is None:
-            seconds, share = None, min(size / (whole.bytes or 1), 1.0)
-            cost = f" That costs {in_units(size)} on a device, {share:.0%} of the peak." if size else ""
-        else:
-            seconds = sum(each.seconds or 0 for each in group)
-            share = min(seconds / (whole.seconds or 1), 1.0)
-            cost = f" That costs {in_time(seconds)}, {share:.0%} of the modelled step."
-        if size >= least.bytes and share >= least.share:
-            yield Finding(
-                f"{first.problem}{_others(group)}.{cost} {first.advice}",
-                first.inst.span,
-                rule,
-                "warning",
-                (Note(f"%{first.inst.name} in %{first.inst.parent.name}", first.inst.span),),
-                user_line=first.origin.user_line,
-                scope=first.origin.scope,
-                bytes=size,
-                seconds=seconds,
-                share=share,
-                identity=frozenset(each.identity for each in group),
-            )
+        found = _finding(rule, group, whole)
+        if (found.bytes or 0) >= least.bytes:
+            if found.share >= least.share:
+                yield found
+            elif group[0].group is None:
+                spread += group
+    if spread and (found := _finding(rule, spread, whole)).share >= least.share:
+        yield found
+
+
+def _finding(rule: str, group: list[Waste], whole: Whole) -> Finding:
+    group = sorted(group, key=lambda each: (-(each.seconds or 0), -each.bytes))
+    first, size = group[0], sum(each.bytes for each in group)
+    if first.seconds is None:
+        seconds, share = None, min(size / (whole.bytes or 1), 1.0)
+        cost = f" That costs {in_units(size)} on a device, {share:.0%} of the peak." if size else ""
+    else:
+        seconds = sum(each.seconds or 0 for each in group)
+        share = min(seconds / (whole.seconds or 1), 1.0)
+        cost = f" That costs {in_time(seconds)}, {share:.0%} of the modelled step."
+    return Finding(
+        f"{first.problem}{_others(group)}.{cost} {first.advice}",
+        first.inst.span,
+        rule,
+        "warning",
+        (Note(f"%{first.inst.name} in %{first.inst.parent.name}", first.inst.span),),
+        user_line=first.origin.user_line,
+        scope=first.origin.scope,
+        bytes=size,
+        seconds=seconds,
+        share=share,
+        identity=frozenset(each.identity for each in group),
+    )
 
 
 def _others(group: list[Waste]) -> str:

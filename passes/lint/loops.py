@@ -41,6 +41,9 @@ def collective_in_loop(subject: Subject) -> Iterator[Waste]:
             elif array.reason is Reason.SUMS and _is_only_accumulated(subject, collective, array, loop):
                 problem = f"{runs}, although the results are only added up"
                 advice = "Add up each device's part in the loop and reduce once after it, as `shard_map` allows."
+            elif _is_only_indexed(subject, collective, array):
+                problem = f"{runs}, although only a slice of it is read or written"
+                advice = "Shard it along a dimension that the loop does not index."
             else:
                 continue
             trips = subject.stats.loops.get(loop)
@@ -70,10 +73,27 @@ def _invariants(subject: Subject, loop: Inst) -> dict[Inst, Tree[bool]]:
                 is_pure = Trait.COLLECTIVE in inst.op.traits or not has_own_side_effect(inst)
                 is_pure = is_pure and inst.opcode != "parameter"
                 values[inst] = is_pure and all(all(leaves(each)) for each in operands)
-            if inst.opcode in ("call", "async-start") and len(subject.flow.callers[inst.called[0]]) == 1:
-                values.update(zip(inst.called[0].parameters, operands, strict=False))
-                pending.append(inst.called[0])
+            for at, callee in enumerate(inst.called if inst.opcode in ("call", "async-start", "conditional") else ()):
+                if len(subject.flow.callers[callee]) == 1 and inst.called.count(callee) == 1:
+                    given = operands[at + 1 :] if inst.opcode == "conditional" else operands
+                    values.update(zip(callee.parameters, given, strict=False))
+                    pending.append(callee)
     return values
+
+
+def _is_only_indexed(subject: Subject, collective: Collective, array: Moved) -> bool:
+    """Whether all of a cache or a stack is gathered for one of its rows. A cut by device is another rule's."""
+    flow = subject.flow
+
+    def takes_a_row(user: Inst | None, operand: int) -> bool:
+        if not user or operand or user.opcode not in ("dynamic-slice", "dynamic-update-slice"):
+            return False
+        row = user if user.opcode == "dynamic-slice" else user.operands[1]
+        offsets = (each for each in user.operands[1:] if each is not row)
+        return row.shape.size * collective.members <= array.shape.size and not any(map(flow.differs_by_device, offsets))
+
+    uses = flow.uses(result_for(collective.inst, array.operand)) if collective.inst.op.plain == "all-gather" else None
+    return bool(uses) and all(takes_a_row(each.user, each.operand) for each in uses or ())
 
 
 def _is_only_accumulated(subject: Subject, collective: Collective, array: Moved, loop: Inst) -> bool:

@@ -31,7 +31,7 @@ def wide_product(subject: Subject) -> Iterator[Waste]:
     module, flow, gpu = stats.program.module, stats.program.flow, gpu_named(subject.roofline.gpu)
     products = {each: _product_in(each.inst) for each in stats.kernels if each.arithmetic.matrix_flops}
     types = {each: operand_type(product) for each, product in products.items()}
-    if module.header.is_scheduled and all(each.bits >= 32 for each in types.values()):
+    if module.header.is_scheduled and all(each.bits == 32 for each in types.values()):
         return
     promoted = {each: _narrow_sources(flow, product) for each, product in products.items()}
     usual = _usual_types(types, promoted)

@@ -1,6 +1,7 @@
 """Rules about arrays that are whole on every device."""
 
 from collections.abc import Iterator
+from functools import cache, partial
 
 from hlotool.ir.graph import Inst
 from hlotool.ir.op import Trait
@@ -8,6 +9,7 @@ from hlotool.ir.wording import in_units
 from hlotool.passes.analysis.dataflow import Part
 from hlotool.passes.analysis.memory import Buffer
 from hlotool.passes.analysis.origin import short_line
+from hlotool.passes.analysis.scopes import numberless
 from hlotool.passes.lint.finding import Waste, place_of
 from hlotool.passes.lint.subject import Subject
 from hlotool.passes.stats.collectives import Collective, Moved
@@ -20,6 +22,7 @@ _LEAST_GATHERED_BYTES = 1 << 16
 
 
 def full_rematerialization(subject: Subject) -> Iterator[Waste]:
+    constraints_near = cache(partial(_constraints_near, subject))
     for collective, array in _gathered_and_cut(subject):
         earlier = subject.flow.history(Part(collective.inst.operands[array.operand]))
         gathers = [each.inst for each in earlier if each.inst.op.plain == "all-gather"]
@@ -32,7 +35,7 @@ def full_rematerialization(subject: Subject) -> Iterator[Waste]:
         )
         advice = "Give it the same sharding on both sides, or move one mesh axis at a time with a constraint between."
         seconds = subject.seconds(collective.inst) * collective.share_of(array)
-        stated = _constraints_near(subject, array)
+        stated = constraints_near((array.sharded.whole or array.shape).size, tuple(map(numberless, array.origin.scope)))
         yield Waste(collective.site, array.origin, problem + stated, advice, array.bytes * collective.runs, seconds)
 
 
@@ -57,11 +60,10 @@ def _is_manual(inst: Inst) -> bool:
     return "shard_map" in op_name(inst) or "shmap_body" in op_name(inst)
 
 
-def _constraints_near(subject: Subject, array: Moved) -> str:
-    """Those on arrays of its size in its own layer, or else anywhere."""
-    size = (array.sharded.whole or array.shape).size
+def _constraints_near(subject: Subject, size: int, layer: tuple[str, ...]) -> str:
+    """Those on arrays of a size in a layer, or else anywhere."""
     alike = [each for each in subject.program.constraints if each.shape.size == size and each.origin.user_line]
-    near = [each for each in alike if each.origin.scope == array.origin.scope] or alike
+    near = [each for each in alike if tuple(map(numberless, each.origin.scope)) == layer] or alike
     stated = list(
         dict.fromkeys(f"{spec_text(each.spec)} at {short_line(each.origin.user_line or '')}" for each in near)
     )
@@ -94,7 +96,7 @@ def large_replicated(subject: Subject) -> Iterator[Waste]:
 def _whole_values(subject: Subject) -> Iterator[Buffer]:
     """Those at the peak that are as large as in the global program.
 
-    A gathered weight and its gradient are whole for a while by design, and so are partial sums and what is cut again.
+    A gathered argument and its gradient are whole for a while by design, and so are partial sums and what is cut again.
     """
     program = subject.program
     if not program.compilation.source or program.has_manual_regions:
@@ -105,20 +107,19 @@ def _whole_values(subject: Subject) -> Iterator[Buffer]:
         if each.whole and (each.is_replicated or program.is_weight(each))
     ]
     weight_sizes = {whole.size // layers for whole in wholes for layers in (1, *whole.dims[:1]) if layers > 0}
+    weight_sizes |= {array.shape.size for each in subject.stats.collectives for array in each.arrays if array.argument}
     cut_again = {array.shape.size for _, array in _gathered_and_cut(subject)}
-    results = {(leaf.element_type, leaf.dims) for leaf in program.compilation.source.entry.root.shape.leaves()}
+    ours, theirs = (each.entry.root.shape.leaves() for each in (subject.module, program.compilation.source))
+    results = list(zip(ours, theirs, strict=False))
+    # One result's part may have the shape of another's whole.
+    uncut = {part.dims for part, _ in results} - {part.dims for part, whole in results if part.dims != whole.dims}
     replicated = {each.shape.dims for each in program.arguments.values() if each.is_replicated}
     for buffer in subject.peak.live:
         value = buffer.values[0]
         if buffer.bytes < _LEAST_REPLICATED_BYTES or value.shape.size in cut_again:
             continue
         if buffer.kind == "result":
-            last = buffer.values[-1].shape
-            if (
-                (last.element_type, last.dims) in results
-                and last.dims not in replicated
-                and _is_uncut_result(subject, last.dims)
-            ):
+            if (dims := buffer.values[-1].shape.dims) in uncut and dims not in replicated:
                 yield buffer
         elif buffer.kind == "temporary" and value.shape.size not in weight_sizes:
             twins = next(iter(program.global_twins(value.inst)), [])
@@ -126,9 +127,3 @@ def _whole_values(subject: Subject) -> Iterator[Buffer]:
             uses = subject.flow.uses(Part(value.inst, value.path)) or [] if is_whole else []
             if uses and not any(use.user and Trait.REDUCES_DEVICES in use.user.op.traits for use in uses):
                 yield buffer
-
-
-def _is_uncut_result(subject: Subject, dims: tuple[int, ...]) -> bool:
-    """One result's part may have the shape of another's whole."""
-    ours, theirs = (each.entry.root.shape.leaves() for each in (subject.module, subject.program.compilation.earliest))
-    return all(whole.dims == dims for part, whole in zip(ours, theirs, strict=False) if part.dims == dims)

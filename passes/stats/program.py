@@ -39,14 +39,19 @@ class Argument(NamedTuple):
     is_replicated: bool  # there are several devices, and each is known to hold all of it
 
     @property
+    def is_named(self) -> bool:
+        """By its author. Otherwise `name` is the parameter's."""
+        return not self.name.startswith("%")
+
+    @property
     def top_level(self) -> str:
-        """`state`, of `state['opt'][0].mu`."""
-        return _TOP_LEVEL.findall(self.name)[0] or self.name
+        """`state`, of `state['opt'][0].mu`. All that have no name have ""."""
+        return _TOP_LEVEL.findall(self.name)[0] or self.name if self.is_named else ""
 
     @property
     def family(self) -> str:
         """`state['opt']`, of the same."""
-        return _TWO_LEVELS.findall(self.name)[0] or self.name
+        return _TWO_LEVELS.findall(self.name)[0] or self.name if self.is_named else ""
 
     @property
     def is_named_as_weight(self) -> bool:

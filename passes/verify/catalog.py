@@ -45,8 +45,8 @@ _WASTE = {
     "full-rematerialization": "No array is gathered whole only to be cut again, which is XLA's last resort between two "
     "shardings.",
     "large-replicated": "No large argument, result or value at the peak is whole on every device.",
-    "collective-in-loop": "No loop repeats a collective on an array that does not change, or reduces on each trip what "
-    "it only adds up.",
+    "collective-in-loop": "No loop repeats a collective on an array that does not change, gathers an array for one "
+    "of its rows, or reduces on each trip what it only adds up.",
     "unused-donation": "A result takes over the memory of each donated argument. That needs the same size on a device, "
     "and so the same type and sharding.",
     "missing-donation": "An argument whose new value is a result is donated.",

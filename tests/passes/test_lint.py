@@ -40,6 +40,14 @@ def test_small_faults_are_left_out_and_like_ones_are_one_finding():
     assert found.bytes == 20 << 20 and "19 more" in found.message
 
 
+def test_a_fault_that_is_small_at_each_line_counts_as_a_whole():
+    shape = "f32[65536,2]{1,0:T(8,128)}"
+    lines = [f"y{n} = {shape} sine(x), {at(n + 1)}" for n in range(40)]
+    root = f"ROOT t = ({', '.join([shape] * 40)}) tuple({', '.join(f'y{n}' for n in range(40))})"
+    (found,) = hlotool.lint(entry("\n".join(["x = f32[65536,2] parameter(0)", *lines, root])))
+    assert found.rule == "padding" and "39 more" in found.message
+
+
 def test_the_costliest_finding_comes_first():
     found = hlotool.lint(
         entry(f"""w = f32[8192,8192] parameter(0), {named("params")}
@@ -67,6 +75,11 @@ def test_a_result_that_only_has_an_arguments_shape_needs_no_donation(result):
     body = f"""x = {shape} parameter(0), {named("x")}\nw = {shape} parameter(1), {named("params.kernel")}
 p = {shape} dot(x, w), {DOT}\nROOT y = {shape} {result}"""
     assert hlotool.lint(entry(body)) == []
+
+
+def test_a_term_of_a_sum_needs_no_donation():
+    terms = [f"{name} = f32[4096,4096] parameter({number}), {named(name)}" for number, name in enumerate("ab")]
+    assert hlotool.lint(entry("\n".join([*terms, "ROOT y = f32[4096,4096] add(a, b)"]))) == []
 
 
 def torch_log(sizes):

@@ -101,6 +101,24 @@ def collective_in_loop(job, is_sick):
     return [f"model.py:{job.line}", "params.kernel", f"{job.axis} ({job.count})", f"{job.trips} trips"]
 
 
+def gathered_cache(job, is_sick):
+    """The healthy loop reads all that it gathers."""
+    rows = 1 if is_sick else job.size
+    body = f"""all = {job.whole} all-gather(x), dimensions={{0}}, {job.over_axis}, {at(job.line)}
+ row = f32[{rows},{job.size}] dynamic-slice(all, i, i), dynamic_slice_sizes={{{rows},{job.size}}}
+ first = f32[1,{job.size}] slice(row), slice={{[0:1], [0:{job.size}]}}
+ y = {job.part} dynamic-update-slice(x, first, i, i)"""
+    after, callees = job.loop(f"{job.part}, {job.part}", body)
+    job.write(None, after, _ALIAS, callees)
+    return [f"model.py:{job.line}", "only a slice"]
+
+
+def recomputed_state(job, is_sick):
+    after = f" h = {job.whole} parameter(0), {named('carry')}\n ROOT y = {job.whole} tanh(h)"
+    job.write(None, after, "" if is_sick else _ALIAS, is_sharded=False)
+    return ["add carry to"]
+
+
 def accumulated_sum(job, is_sick):
     """The healthy loop reads its total."""
     body = f"""g = {job.whole} multiply(w, {"w" if is_sick else "x"})
@@ -204,3 +222,4 @@ _OWN_RULES = (
 )  # fmt: skip
 RULE_OF = {maker: maker.__name__.replace("_", "-") for maker in _OWN_RULES}
 RULE_OF |= {accumulated_sum: "collective-in-loop", dropped_donation: "unused-donation"}
+RULE_OF |= {gathered_cache: "collective-in-loop", recomputed_state: "missing-donation"}
