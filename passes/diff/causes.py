@@ -23,7 +23,8 @@ _SIZE_KEYS = frozenset(
     ("slice", "slice_sizes", "dynamic_slice_sizes", "padding", "window", "fft_length", "operand_layout_constraints",
      "feature_group_count", "batch_group_count")
 )  # fmt: skip
-_XLA_CHOICES = ("kind", "backend_config", "frontend_attributes", "operand", "control-predecessors")
+_XLA_CHOICES = ("kind", "backend_config", "frontend_attributes")
+_WIRING = ("operand ", "operands", "index", "dimensions", "root of", "control-predecessors", "lhs_", "rhs_")
 _PLUMBING = opcodes_with(Trait.MOVES | Trait.TUPLING) | {"constant", "iota", "copy"}
 _ROUNDING = 2**-7  # of a bf16 constant
 
@@ -42,6 +43,9 @@ def by_cause(
         if id(edit) not in placed and id(edit) not in sorter.follows:
             sorter.attach(edit)
     apart = [each for each in fusions if not sorter.attach(each)]
+    if arguments := [each for each in reshaping if _is_argument(each.after[0], second) and "shape" in _spreading(each)]:
+        cause = next((each for each in arguments if id(each) not in sorter.followers), None)
+        apart = sorter.absorb_rewrites(cause, edits, apart) if cause else apart
     causes = (each for each in edits if id(each) not in sorter.followers)
     return [each._replace(follows=tuple(sorter.follows.get(id(each), ()))) for each in causes], apart
 
@@ -116,7 +120,7 @@ class _Sorter:
         if what.startswith(_SPREADING) or what in _SIZE_KEYS or "known_trip_count" in what:
             return True
         return (opcode == "constant" and what.startswith("value")) or (
-            self._is_compiled and what.startswith(_XLA_CHOICES) and opcode in ("fusion", "custom-call", "while")
+            self._is_compiled and what.startswith(_XLA_CHOICES)
         )
 
     def place(self, edit: Edit, is_argument: bool) -> None:
@@ -168,6 +172,32 @@ class _Sorter:
         if cause:
             self._follow(edit, cause)
         return cause is not None
+
+    def absorb_rewrites(self, cause: Edit, edits: list[Edit], fusions: list[Regrouping]) -> list[Regrouping]:
+        """For a new size of an argument, XLA merges, orders and fuses the same ops anew. Returns the fusions left."""
+        if not self._is_compiled:
+            return fusions
+        for edit in edits:
+            if (
+                id(edit) not in self.followers
+                and edit.after + edit.before
+                and self._is_rewrite(edit)
+                and self._is_rewiring(edit)
+            ):
+                for each in (edit, *self.follows.pop(id(edit), ())):
+                    self._follow(each, cause)
+        for each in fusions:
+            self._follow(each, cause)
+        return []
+
+    def _is_rewiring(self, edit: Edit) -> bool:
+        if edit.kind != "changed":
+            return edit.kind != "reordered"
+        opcode = edit.after[0].opcode
+        keys = (each.what for each in edit.changes)
+        return opcode not in ("parameter", "constant") and all(
+            self._is_incidental(key, opcode) or key.startswith(_WIRING) for key in keys
+        )
 
     def _cause_of(self, edit: Edit | Regrouping) -> Edit | None:
         if isinstance(edit, Regrouping):

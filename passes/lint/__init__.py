@@ -18,6 +18,7 @@ from hlotool.passes.stats import Stats
 from hlotool.passes.stats.compilation import Compilation, compilation_at, compilations_in
 from hlotool.passes.verify import UNKNOWN_RULES, verify
 from hlotool.passes.verify.catalog import ON_REQUEST, catalog
+from hlotool.text.parser import SyntaxErrors
 
 __all__ = ["Finding", "lint"]
 
@@ -31,7 +32,7 @@ class _Rule(NamedTuple):
 
 # The thresholds were set by reading the findings on fifteen applications and a production training step.
 _RULES = {
-    "full-rematerialization": _Rule(shardings.full_rematerialization, Threshold(4 * _MIB, 0.005)),
+    "full-rematerialization": _Rule(shardings.full_rematerialization, Threshold(4 * _MIB, 0.001)),
     "large-replicated": _Rule(shardings.large_replicated, Threshold(32 * _MIB, 0.1)),
     "collective-in-loop": _Rule(loops.collective_in_loop, Threshold(_MIB, 0.02)),
     "unused-donation": _Rule(donations.unused_donation, Threshold(4 * _MIB, 0.01)),
@@ -99,7 +100,11 @@ class _Run:
         self.subjects: dict[Compilation, Subject] = {}
         self.errors: list[Finding] = []
         for each in compilations:
-            stats = Stats(each, gpu=gpu)
+            try:
+                stats = Stats(each, gpu=gpu)
+            except SyntaxErrors as error:  # one damaged module must not hide the others
+                self.errors += [_as_finding(found).replace(file=each.file) for found in error.diagnostics]
+                continue
             if subject := Subject.of(stats):
                 self.subjects[each] = subject
             else:

@@ -93,11 +93,11 @@ def _finding(rule: str, group: list[Waste], whole: Whole) -> Finding:
     first, size = group[0], sum(each.bytes for each in group)
     if first.seconds is None:
         seconds, share = None, min(size / (whole.bytes or 1), 1.0)
-        cost = f" That costs {in_units(size)} on a device, {share:.0%} of the peak." if size else ""
+        cost = f" That costs {in_units(size)} on a device, {_percent(share)} of the peak." if size else ""
     else:
         seconds = sum(each.seconds or 0 for each in group)
         share = min(seconds / (whole.seconds or 1), 1.0)
-        cost = f" That costs {in_time(seconds)}, {share:.0%} of the modelled step."
+        cost = f" That costs {in_time(seconds)}, {_percent(share)} of the modelled step."
     return Finding(
         f"{first.problem}{_others(group)}.{cost} {first.advice}",
         first.inst.span,
@@ -111,6 +111,10 @@ def _finding(rule: str, group: list[Waste], whole: Whole) -> Finding:
         share=share,
         identity=frozenset(each.identity for each in group),
     )
+
+
+def _percent(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.01 else f"{share:.1%}"
 
 
 def _others(group: list[Waste]) -> str:

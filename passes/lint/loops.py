@@ -82,7 +82,7 @@ def _invariants(subject: Subject, loop: Inst) -> dict[Inst, Tree[bool]]:
 
 
 def _is_only_indexed(subject: Subject, collective: Collective, array: Moved) -> bool:
-    """Whether all of a cache or a stack is gathered for one of its rows. A cut by device is another rule's."""
+    """Whether all of a cache or a stack is moved for one of its rows. A cut by device is another rule's."""
     flow = subject.flow
 
     def takes_a_row(user: Inst | None, operand: int) -> bool:
@@ -92,7 +92,9 @@ def _is_only_indexed(subject: Subject, collective: Collective, array: Moved) -> 
         offsets = (each for each in user.operands[1:] if each is not row)
         return row.shape.size * collective.members <= array.shape.size and not any(map(flow.differs_by_device, offsets))
 
-    uses = flow.uses(result_for(collective.inst, array.operand)) if collective.inst.op.plain == "all-gather" else None
+    is_moved_whole = collective.inst.op.plain in ("all-gather", "all-to-all")
+    result = result_for(collective.inst, array.operand)
+    uses = flow.uses(result, KEEPS_ELEMENTS | {"concatenate"}) if is_moved_whole else None
     return bool(uses) and all(takes_a_row(each.user, each.operand) for each in uses or ())
 
 

@@ -227,6 +227,21 @@ def test_a_cause_is_told_by_the_name_of_its_argument():
     assert (found["argument"], found["follow"], len(found["consequences"])) == ("tokens", 10, 10)
 
 
+def test_what_xla_does_anew_for_a_new_size_follows_from_it():
+    def compiled(length, tail):
+        place = 'metadata={{op_name="jit(f)/{0}" source_file="m.py" source_line=3}}'.format
+        shape = f"f32[{length}]"
+        steps = [f"y0 = {shape} sine(x), {place('sin')}"]
+        steps += [f"y{n + 1} = {shape} {opcode}(y{n}), {place(name)}" for n, (opcode, name) in enumerate(tail)]
+        return hlotool.parse(
+            f"HloModule m, is_scheduled=true\nENTRY e {{\nx = {shape} parameter(0)\n" + "\n".join(steps) + "\n}"
+        )
+
+    before, last = compiled(8, [("cosine", "cos")]), ("cosine", "cos")
+    assert len(hlotool.diff(before, compiled(7, [("negate", "sin"), ("negate", "sin"), last])).findings) == 1
+    assert len(hlotool.diff(before, compiled(7, [("tanh", "tanh"), last])).findings) == 2
+
+
 def communicating(*lines, header=", is_scheduled=true"):
     body = "\n".join(["x = f32[8] parameter(0)", "k = token[] after-all()", *lines, "ROOT y = f32[8] negate(x)"])
     return hlotool.parse(f"HloModule m, num_partitions=2{header}\nENTRY main {{\n{body}\n}}")

@@ -185,6 +185,12 @@ def test_formats_point_at_the_python_line(cli, tmp_path):
     assert [each["id"] for each in run["tool"]["driver"]["rules"]] == ["large-constant"]
 
 
+def test_a_damaged_module_does_not_hide_the_others(tmp_path):
+    planted.large_constant(Job(tmp_path, 0), True)
+    (tmp_path / "module_0002.jit_other.before_optimizations.txt").write_text("HloModule m\nENTRY e {\n x = f32[ \n}")
+    assert [each.rule for each in hlotool.lint(tmp_path)] == ["syntax", "large-constant"]
+
+
 def test_bad_input_is_an_error_with_its_place(cli, tmp_path):
     wrong = cli("lint", "-", input="HloModule m\nENTRY e {\n x = f32[4] parameter(0)\n ROOT y = f32[5] negate(x)\n}")
     assert wrong.exit_code == 1 and "<stdin>:4:" in wrong.stderr and "[result-shape]" in wrong.stderr
