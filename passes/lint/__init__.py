@@ -6,7 +6,7 @@ from typing import NamedTuple
 from hlotool.formats.dump import Choice, Dump
 from hlotool.formats.files import Path
 from hlotool.ir.collector import collector_paused
-from hlotool.ir.errors import Diagnostic, InputError, UnsupportedError
+from hlotool.ir.errors import Diagnostic, HloError, InputError, UnsupportedError
 from hlotool.ir.graph import Module
 from hlotool.ir.wording import suggestion
 from hlotool.passes.analysis.gpus import gpu_named
@@ -18,7 +18,6 @@ from hlotool.passes.stats import Stats
 from hlotool.passes.stats.compilation import Compilation, compilation_at, compilations_in
 from hlotool.passes.verify import UNKNOWN_RULES, verify
 from hlotool.passes.verify.catalog import ON_REQUEST, catalog
-from hlotool.text.parser import SyntaxErrors
 
 __all__ = ["Finding", "lint"]
 
@@ -102,7 +101,9 @@ class _Run:
         for each in compilations:
             try:
                 stats = Stats(each, gpu=gpu)
-            except SyntaxErrors as error:  # one damaged module must not hide the others
+            except (InputError, UnsupportedError):
+                raise
+            except HloError as error:  # one damaged module must not hide the others
                 self.errors += [_as_finding(found).replace(file=each.file) for found in error.diagnostics]
                 continue
             if subject := Subject.of(stats):

@@ -2,9 +2,11 @@
 
 import re
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 
 from hlotool.ir.graph import Inst, Module
+from hlotool.ir.op import Trait
+from hlotool.ir.ops import opcodes_with
 from hlotool.ir.shape import Shape
 from hlotool.ir.tree import Path
 from hlotool.passes.analysis.dataflow import Part
@@ -22,7 +24,9 @@ _SPARE_STEPS = 1  # by which one term of a moving average may be further away th
 _IN_PLACE = frozenset(("dynamic-update-slice", "scatter"))
 # A state is scaled, added to, clipped or replaced. What goes through any other function is an activation.
 _UPDATING = KEEPS_ELEMENTS | {"add", "subtract", "multiply", "divide", "negate", "select", "clamp"}
+_ANY_FUNCTION = _UPDATING | opcodes_with(Trait.ELEMENTWISE)
 _STATE_NAME = re.compile(r"(?:\w*_)?(?:state|carry|caches?|buffers?)")
+_INPUT_NAME = re.compile(r"batch|inputs?|data|examples?|features|xs?|")  # or none
 _POSITIONAL = {"args", "kwargs", "flat_args", "args_flat"}  # their parts are arguments of their own
 
 
@@ -69,9 +73,15 @@ def missing_donation(subject: Subject) -> Iterator[Waste]:
     unused = taken - _aliased(module)
     updated: dict[Argument, None] = {}
     unmatched: Counter[str] = Counter()
-    for path, shape in _free_results(module).items():
-        found = _updated(subject, path) if shape.byte_size >= _LEAST_BYTES else []
-        unmatched[str(shape)] += not found and shape.byte_size >= _LEAST_BYTES
+    free = {path: shape for path, shape in _free_results(module).items() if shape.byte_size >= _LEAST_BYTES}
+    sources = {path: _updated(subject, path) for path in free}
+    is_a_step = any(sources.values())
+    for path, shape in free.items():
+        found = sources[path]
+        if is_a_step and not found:  # beside the weights, an optimiser's state may go through any function
+            leaves = (each for each in _updated(subject, path, _ANY_FUNCTION) if each.name != each.top_level)
+            found = [each for each in leaves if not _INPUT_NAME.fullmatch(each.top_level)]
+        unmatched[str(shape)] += not found
         if not any(_place(each) in unused for each in found):  # else that donation was meant for this result
             fitting = [each for each in found if each.shape.element_type is shape.element_type and each not in updated]
             updated |= dict.fromkeys([each for each in fitting if _place(each) not in taken][:1])
@@ -142,7 +152,7 @@ def _is_only_an_input(subject: Subject, argument: Argument, has_fixed_weights: b
     return has_fixed_weights or (is_a_term and not subject.module.entry.root.shape.is_tuple)
 
 
-def _updated(subject: Subject, path: Path) -> list[Argument]:
+def _updated(subject: Subject, path: Path, through: Set[str] = _UPDATING) -> list[Argument]:
     """The arguments of which a result may be the new value, element for element: the nearest, by number."""
     start = Part(subject.module.entry.root, path)
     result, depths = shape_of(start), {start: 0}
@@ -154,14 +164,14 @@ def _updated(subject: Subject, path: Path) -> list[Argument]:
         for part in subject.flow.dataflow.definitions(current) or ():
             if (argument := subject.program.argument_at(part)) and argument.shape.dims == result.dims:
                 found.setdefault(argument, depths[current])
-            for operand in _updated_operands(part):
+            for operand in _updated_operands(part, through):
                 if not operand.shape.is_scalar and (step := Part(operand, (), part.calls)) not in depths:
                     depths[step] = depths[current] + (part.inst.opcode not in KEEPS_ELEMENTS)
                     pending.append(step)
     return sorted(found, key=_place)
 
 
-def _updated_operands(part: Part) -> Sequence[Inst]:
+def _updated_operands(part: Part, through: Set[str]) -> Sequence[Inst]:
     inst = part.inst
     if inst.op.plain == "all-gather":  # each device may update its own slice of a replicated weight
         return [inst.operands[part.path[-1] if len(inst.operands) > 1 and part.path else 0]]
@@ -169,4 +179,4 @@ def _updated_operands(part: Part) -> Sequence[Inst]:
         return inst.operands[:1]
     if inst.opcode == "custom-call":  # cuBLAS adds its third operand to the product
         return inst.operands[2:3]
-    return inst.operands if inst.opcode in _UPDATING else ()
+    return inst.operands if inst.opcode in through else ()

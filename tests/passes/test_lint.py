@@ -82,6 +82,13 @@ def test_a_term_of_a_sum_needs_no_donation():
     assert hlotool.lint(entry("\n".join([*terms, "ROOT y = f32[4096,4096] add(a, b)"]))) == []
 
 
+def test_an_optimisers_state_may_go_through_any_function():
+    shape = "f32[4096,4096]"
+    body = f"""w = {shape} parameter(0), {named("params.w")}\ns = {shape} parameter(1), {named("sums.w")}
+a = {shape} abs(s)\nn = {shape} subtract(w, a)\nROOT t = ({shape}, {shape}) tuple(n, a)"""
+    assert sorted(each.message.partition(",")[0] for each in hlotool.lint(entry(body))) == ["params.w", "sums.w"]
+
+
 def torch_log(sizes):
     def graph(size):
         place = (
