@@ -25,7 +25,7 @@ class Partners(NamedTuple):
 
 def partners(first: Module, second: Module) -> Partners:
     """As `diff` matches two verified modules, without regard to layouts and shardings."""
-    properties = Properties(["layouts", "shardings", "frontend-attributes"])
+    properties = Properties(first, second, ["layouts", "shardings", "frontend-attributes"])
     ours, theirs = graphs_of(first, properties), graphs_of(second, properties)
     found: dict[Inst, Inst] = {}
     changes: list[Change] = []
