@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
 
@@ -128,6 +129,9 @@ class Baseline:
             other.placement.grid, pairing(self.outcomes, None), *self._tolerances, (name, self._name)
         )
         report = self._excused(Comparison(self._name, name, outputs, unplaced=sorted(holdings.guessed)), pairing, other)
+        if search and report.agrees and self._tolerances == (None, None) and self._backend != "xla":
+            with suppress(HloError):  # it agrees, whether or not it can be run in f64
+                report = report._replace(outputs=self._noise.question(report.outputs, pairing, other))
         return self.search(report, other) if search and not report.agrees else report
 
     def compare_results(self, expected: Sequence[Array], name: str | None = None, can_run: bool = True) -> Comparison:
@@ -179,7 +183,10 @@ class Baseline:
         if report.arithmetic:
             return report
         try:
-            rewritten = self.compare(same_inputs(self.job, place(optimised), (self._name, _OPTIMISED)), _OPTIMISED)
+            original = Baseline(self.job, "the module", "numpy", *self._tolerances)
+            rewritten = original.compare(
+                same_inputs(self.job, place(optimised), ("the module", _OPTIMISED)), _OPTIMISED
+            )
         except HloError as error:
             note = f"{_OPTIMISED} cannot be searched: {error.diagnostics[0].message}"
             return report._replace(notes=[*report.notes, note])
@@ -247,7 +254,7 @@ class Baseline:
         return report._replace(arithmetic=explain(with_time_limit(self.job, self._seconds), reproduces, has_moved))
 
     def _is_noisy(self) -> bool:
-        return self._tolerances == (None, None) and self._noise.is_known and self._noise.exceeds_tolerance()
+        return self._tolerances == (None, None) and "_noise" in vars(self) and self._noise.is_large
 
 
 def _swapped(pairs: Paired) -> Paired:

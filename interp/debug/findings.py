@@ -60,7 +60,7 @@ def scalar_text(array: Array, element: tuple[int, ...]) -> str:
 def _extent(value: Value) -> str:
     """What an operand holds, where no one element of it is to blame."""
     if not isinstance(value, np.ndarray) or not value.size:
-        return "no single array"
+        return "a tuple" if isinstance(value, tuple) else "no elements"
     if value.size == 1:
         return scalar_text(value, (0,) * value.ndim)
     is_complex = element_type_of(value.dtype).is_complex
@@ -70,7 +70,7 @@ def _extent(value: Value) -> str:
     if nans == value.size:
         return "only NaNs"
     low, high = (number_text(value.flat[pick(keys)]) for pick in (np.nanargmin, np.nanargmax))
-    return f"values from {low} to {high}" + (f", and {nans:,} NaN" if nans else "")
+    return (f"only {low}" if low == high else f"values from {low} to {high}") + (f", and {nans:,} NaN" if nans else "")
 
 
 def _describe(module: Module, event: Event, element: tuple[int, ...], dims: tuple[int, ...]) -> dict[str, Any]:
@@ -139,7 +139,8 @@ def nan_finding(origin: Origin, kind: str, module: Module, grid: Grid, is_traced
         message = f"%{inst.name} ({inst.attrs.custom_call_target}) fails, and NaNs are put in place of its result"
         message += f" for the matrix {list(origin.element)}" if origin.element else ""
     elif origin.was_made:
-        message = f"%{inst.name} ({inst.opcode}) makes {NOUNS[kind]}{place}"
+        what = inst.attrs.custom_call_target if inst.opcode == "custom-call" else inst.opcode
+        message = f"%{inst.name} ({what}) makes {NOUNS[kind]}{place}"
     elif inst.opcode == "parameter":
         message = f"no instruction makes {sought}; one comes in with the argument %{inst.name}{place}"
     elif inst.opcode == "infeed":
@@ -177,7 +178,9 @@ def divergence_finding(found: Divergence, module: Module, grid: Grid, reference:
         change = f"it uses the constant %{constant.name}, which is {ours}{_at(place)}, but {theirs} in {reference}"
         notes.append(Note(change, constant.span))
     elif not found.had_same_operands and inst.operands:
-        notes.append(Note(f"its operands are not those of %{other.name}, so the fault may lie in one of them"))
+        notes.append(
+            Note(f"its operands are not those of %{other.name} in {reference}, so the fault may lie in one of them")
+        )
     return Finding(Diagnostic(message, inst.span, "divergence", notes=tuple(notes)), facts)
 
 

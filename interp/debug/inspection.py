@@ -28,6 +28,7 @@ from hlotool.passes.transform.extract import find_instruction
 
 SEARCHES = ("nan", "inf", "result")
 
+_GUESSED = ", unless a later trip of its loop put another in its place"
 _MOST_LEADS = 8  # of the results' NaNs that are traced, to see whether a find is behind one
 _LEAST_SECONDS, _SLOWDOWN = 5, 20
 
@@ -87,7 +88,7 @@ def inspect_run(
         outcomes, tracer, lead = _first_lead(job, recorder, trace, sees_all=bool(shown))
         if lead:
             finding = _described(job, tracer.origin(job, lead.spot, lead.was_made), "nan", is_traced=True)
-            finding = _with_reach(finding, True, f"it reaches {_place(lead)}")
+            finding = _with_reach(finding, True, f"it reaches {_place(lead)}{_GUESSED * tracer.has_guessed}")
     elif find:
         finder, start = Finder(find, source.entry.name, skipped), time.monotonic()
         outcomes = watch(job, recorder, finder, trace=trace, pace=None if shown else _alarmed_by(find))

@@ -6,6 +6,7 @@ JAX's guards test for a NaN and then put in a constant one of their own. The sam
 
 import math
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ import numpy as np
 from hlotool.interp.base.engine import Device, result_of
 from hlotool.interp.base.host import Host
 from hlotool.interp.base.values import Array, Value, flatten, one_array
+from hlotool.interp.debug.capture import grid_of
 from hlotool.interp.debug.nans import is_by_element, masks
 from hlotool.interp.debug.shadow import is_inexact
 from hlotool.interp.debug.shortcuts import Unbounded
@@ -22,7 +24,8 @@ from hlotool.interp.debug.watch import PLUMBING, ByArray, Event, Room, Stop
 from hlotool.interp.reference.evaluator import Evaluator
 from hlotool.ir.graph import Inst
 from hlotool.ir.op import Trait
-from hlotool.passes.placing.placement import Placement
+from hlotool.passes.placing.placement import Placement, Region
+from hlotool.passes.spmd.grid import Grid
 from hlotool.passes.spmd.regions import SHARD_MAP
 
 # They cut their operands up for their computation, and join its results.
@@ -31,6 +34,7 @@ BORDERS = ("scan", SHARD_MAP.name)
 OPAQUE = ("cholesky", "custom-call", "rng", "triangular-solve")
 # The last result of these says that they failed, upon which JAX puts NaNs in place of the others.
 _REPORTS_FAILURE = re.compile(r"(lapack_[sdcz]|solver_)(potrf|syevd|heevd|gesdd|gesvd[jp]?|geev|gees|gtsv)")
+_ROUTINE = 3  # times that an instruction makes a NaN, after which it is expected to go on
 
 
 @dataclass(eq=False)
@@ -82,6 +86,8 @@ class Log(Unbounded):
         self.kind, self.entry = kind, placement.module.entry
         self._placement, self._spared = placement, spared
         self._until: int | None = None
+        self._times_made: Counter[Inst] = Counter()
+        self.alarm, self.has_guessed = f"new {kind}", False
         self.region_entries = {each.placement.module.entry for each in placement.regions}
         self.records: list[Record] = []
         self.outputs: dict[tuple[int, int], list[tuple[str, Kept | None]]] = {}  # by device, with their names
@@ -100,6 +106,13 @@ class Log(Unbounded):
             self._outfed.setdefault(device, []).extend(map(self._marked.get, flatten(event.operands[0])))
         if inst is self.entry.root:
             self.outputs[device] = [(f"output {at}", self._marked.get(each)) for at, each in enumerate(leaves)]
+
+    def grid_of(self, inst: Inst) -> Grid:
+        return grid_of(self._placement, inst)
+
+    def region_of(self, border: Inst) -> Region:
+        region: Region = self._placement.regions[border.attrs.region]
+        return region
 
     def again(self, until: int) -> "Log":
         """A log for the same run, which stops at that record and keeps it whole."""
@@ -128,6 +141,8 @@ class Log(Unbounded):
         results = [self._kept(each, is_whole) for each in flatten(event.value)]
         is_guard = event.inst.opcode in ("select", "conditional") and bool(operands[0] and operands[0].maker)
         is_from_constant = event.inst.opcode == "constant" or any(each and each.is_from_constant for each in operands)
+        if Trait.MOVES not in event.inst.op.traits and event.operands and _is_made_here(marks, operands):
+            self._times_made[event.inst] += 1
         for leaf, mask in marks.items():
             array, earlier = flatten(event.value)[leaf], results[leaf]
             bits = True if mask.all() else np.packbits(mask.reshape(-1))
@@ -186,13 +201,16 @@ class Log(Unbounded):
         is_scanned = any(each.opcode == "scan" and computation in each.called for each in event.callers[:1])
         return is_scanned or computation in self.region_entries
 
-    def accepts(self, before: Value, after: Value, is_last: bool) -> bool:
+    def accepts(self, before: Value, after: Value, is_last: bool, is_alarmed: bool | None) -> bool:
         """Trips may go unseen if they leave the same elements marked, which then count as handed on.
 
-        A constant's marks may be overwritten by new ones unnoticed, so they are not. Nor is the last trip unseen.
+        New marks may have replaced the old ones, so that is not so after an alarm, nor if they may be a constant's.
+        It is a guess where there can be no alarm, or where one of several makers raises it on every trip. The last
+        trip is never unseen.
         """
         sources, now = [self._marked.get(each) for each in flatten(before)], dict(masks(after, self.kind))
-        if is_last and any(sources):
+        is_routine = max(self._times_made.values(), default=0) >= _ROUTINE
+        if (is_last or (is_alarmed and not is_routine)) and any(sources):
             return False
         for leaf, mask in now.items():
             source = sources[leaf]
@@ -201,7 +219,12 @@ class Log(Unbounded):
         for source, array in zip(sources, flatten(after), strict=True):
             if source:
                 self._marked.put(array, source)
+                self.has_guessed |= is_alarmed is None or (is_alarmed and len(self._times_made) > 1)
         return True
+
+
+def _is_made_here(marks: dict[int, Array], operands: Sequence[Kept | None]) -> bool:
+    return bool(marks) and not any(each and each.maker for each in operands)
 
 
 def meets_others(inst: Inst) -> bool:

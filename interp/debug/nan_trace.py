@@ -1,5 +1,6 @@
 """Following one NaN of a result back through the log, element by element, to where it was made."""
 
+import operator
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -15,8 +16,10 @@ from hlotool.interp.debug.watch import Event, Stop, name_of, watch
 from hlotool.interp.reference.evaluator import Evaluator
 from hlotool.interp.runtime.job import Job
 from hlotool.ir.graph import Inst
+from hlotool.ir.groups import GroupMode
 from hlotool.ir.op import Trait
 from hlotool.ir.shape import tuple_shape
+from hlotool.passes.spmd.grid import Grid
 from hlotool.passes.spmd.regions import SHARD_MAP
 
 Element = tuple[int, ...]
@@ -44,6 +47,10 @@ class Tracer:
 
     def __init__(self, log: Log) -> None:
         self._log, self._records, self._evaluator = log, log.records, Evaluator()
+
+    @property
+    def has_guessed(self) -> bool:
+        return self._log.has_guessed
 
     def leads(self, per_array: int = 1) -> Iterator[Lead]:
         """For the first few NaNs of each output and outfeed on each device."""
@@ -126,14 +133,25 @@ class Tracer:
             (axis,) = border.event.inst.attrs.dimensions
             row = _scanned_row(border.event.inst, event.iterations[-1], whole.dims[axis])
             return _spot_in(whole, (*spot.element[:axis], row, *spot.element[axis:]))
-        return self._nearest([whole], spot)
+        if owner == "scan":
+            return _spot_in(whole, spot.element)
+        tiling = self._log.region_of(border.event.inst).inputs[before + spot.leaf]
+        corner = tiling.corners_by_device().get(event.partition, (0,) * len(spot.element))
+        return _spot_in(whole, tuple(map(operator.add, corner, spot.element)))
 
     def _in_through_border(self, spot: Spot) -> Spot | None:
         """From the result of a scan or a region to that of its computation."""
         border, whole, roots = self._records[spot.time].event.inst, self._result(spot), self._inner_roots(spot)
         parts = [each.results[spot.leaf] for each in roots]
         if border.opcode != "scan":
-            return self._nearest(parts, spot)
+            tiling, found = self._log.region_of(border).outputs[spot.leaf], []
+            corners = tiling.corners_by_device()
+            for part, root in zip(parts, roots, strict=True):
+                corner = corners.get(root.event.partition, (0,) * len(spot.element))
+                inner = tuple(map(operator.sub, spot.element, corner))
+                if all(0 <= at < size for at, size in zip(inner, tiling.tile.dims, strict=True)):
+                    found.append(_spot_in(part, inner))
+            return min(filter(None, found), default=None)
         if not parts or (parts[0] and len(parts[0].dims) == len(whole.dims)):  # a carry
             return _spot_in(parts[-1], spot.element) if parts else None
         (axis,) = border.attrs.dimensions
@@ -170,12 +188,17 @@ class Tracer:
             return self._nearest(
                 [each.operands[0] for each in sends if each.event.inst.attrs.channel_id == channel], spot
             )
-        peers = [record, *self._meetings[inst, record.event.visit]]
-        is_variadic = len(record.results) == len(record.operands) and inst.opcode != "all-to-all"
-        arrays = [array for each in peers for array in ([each.operands[spot.leaf]] if is_variadic else each.operands)]
-        if inst.op.plain == "all-reduce":  # where infinities of both signs meet, it makes one itself
-            return min(filter(None, (_spot_in(each, spot.element) for each in arrays)), default=None)
-        return self._nearest(arrays, spot)
+        grid, event = self._log.grid_of(inst), record.event
+        peers = {
+            each.event.replica * grid.partitions + each.event.partition: each
+            for each in self._meetings[inst, event.visit]
+        }
+        device = event.replica * grid.partitions + event.partition
+        sources = _sources_among(inst, grid, device, spot, self._result(spot).dims)
+        if sources is None:
+            return self._nearest([array for each in peers.values() for array in each.operands], spot)
+        found = (_spot_in(peers[at].operands[operand], element) for at, operand, element in sources if at in peers)
+        return min(filter(None, found), default=None)  # where infinities of both signs meet, a sum makes one itself
 
     def _nearest(self, arrays: Sequence[Kept | None], spot: Spot) -> Spot | None:
         """Between wholes and their parts: a mark at the same place within a part, or else the first."""
@@ -236,6 +259,34 @@ class Tracer:
         holder = int(np.searchsorted(starts, first, side="right")) - 1
         kept = holders[order[holder]]
         return Spot(*_maker(kept), _element_at(positions[holder][first - starts[holder]], kept.dims))
+
+
+def _sources_among(
+    inst: Inst, grid: Grid, device: int, spot: Spot, dims: tuple[int, ...]
+) -> list[tuple[int, int, Element]] | None:
+    """The devices, operands and elements that one element of a collective's result is made of. None if data says."""
+    opcode, element, operand = inst.op.plain, spot.element, spot.leaf % len(inst.operands)
+    mode, axes = GroupMode.of(inst.attrs), getattr(inst.attrs, "dimensions", ())
+    if opcode == "collective-permute" and len(inst.operands) == 1:
+        pairs = mode.devices(inst.attrs.source_target_pairs, *grid)
+        return [(source, 0, element) for source, target in pairs if target == device]
+    if opcode not in ("all-reduce", "all-gather", "reduce-scatter", "all-to-all"):
+        return None
+    group = next(each for each in mode.devices(inst.attrs.replica_groups.groups, *grid) if device in each)
+    own = group.index(device)
+    if opcode == "all-reduce":
+        return [(each, operand, element) for each in group]
+    if not axes:  # an all-to-all of a tuple
+        return [(group[operand], own, element)]
+
+    def at(index: int) -> Element:
+        return (*element[: axes[0]], index, *element[axes[0] + 1 :])
+
+    if opcode == "reduce-scatter":
+        return [(each, operand, at(own * dims[axes[0]] + element[axes[0]])) for each in group]
+    block = dims[axes[0]] // len(group)
+    member, index = divmod(element[axes[0]], block)
+    return [(group[member], operand, at(index + own * block * (opcode == "all-to-all")))]
 
 
 def infinity_behind(job: Job, origin: Origin) -> Origin | None:

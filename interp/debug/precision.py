@@ -21,10 +21,15 @@ from hlotool.interp.runtime.program import Program
 from hlotool.ir.op import Trait
 from hlotool.ir.ops import opcodes_with
 
-_RANKED = 10
+_RANKED, _CAUSES_KEPT = 10, 8
+_MAGNIFIED_SHARE = 0.8  # of the error that an instruction adds. With more from others, a wider type would not help
 _SUMS = ("add", "subtract", "reduce", "dot")
 _NOISE_OF_F64 = 1e-14
-_EXACT = PLUMBING | opcodes_with(Trait.REARRANGES) | {"constant", "broadcast"}
+_EXACT = (
+    PLUMBING
+    | opcodes_with(Trait.REARRANGES)
+    | {"constant", "broadcast", "all-gather", "all-to-all", "collective-permute"}
+)
 
 
 class Loss(NamedTuple):
@@ -58,9 +63,7 @@ class _Tally:
     def __init__(self, event: Event) -> None:
         self.event = event._replace(operands=(), value=None)
         self.growth = self.error = self.operand_error = 0.0
-        self.magnified: defaultdict[_Tally, float] = defaultdict(
-            float
-        )  # the growth that is due to the errors of others
+        self.magnified: defaultdict[_Tally, float] = defaultdict(float)  # its growth, by who caused it
 
     def add(self, error: float, operand_error: float) -> None:
         self.growth += error - operand_error
@@ -73,10 +76,13 @@ class _Tally:
         return min(self.growth, self.error)
 
 
+Blame = dict[_Tally, float]  # the share that each instruction has in the error of an array
+
+
 def measure_precision(job: Job) -> Precision:
     exact_events: dict[tuple[Name, int, int, int], Event] = {}
     tallies: dict[tuple[Name, int, int], _Tally] = {}
-    causes: ByArray[tuple[float, _Tally]] = ByArray()  # each array's error, and who caused most of it
+    blames: ByArray[Blame] = ByArray()
     room, evaluator = Room(), Evaluator()
 
     def record(event: Event) -> None:
@@ -86,20 +92,18 @@ def measure_precision(job: Job) -> Precision:
     def compare(event: Event) -> None:
         key = name_of(event.inst), event.replica, event.partition
         known = exact_events.pop((*key, event.visit), None)
-        inherited = (causes.get(each) for each in flatten(tuple(event.operands)))
-        cause = max(filter(None, inherited), key=lambda each: each[0], default=None)
+        inherited = [next(filter(None, map(blames.get, flatten(each))), {}) for each in event.operands]
+        blame = next(filter(None, inherited), {})
         if known and not (event.inst.opcode in _SUMS and _is_zero_in_truth(known.value, known.operands)):
             tally = tallies.get(key) or tallies.setdefault(key, _Tally(event))
             error, before = _error(event.value, known.value), _error(tuple(event.operands), tuple(known.operands))
             tally.add(error, before)
-            if cause and error and _only_inherits(event, known, evaluator):
-                tally.magnified[cause[1]] += max(error - before, 0.0)
-                cause = error, cause[1]
-            else:
-                cause = error, tally
-        for leaf in flatten(event.value) if cause and event.inst.opcode not in PLUMBING else ():
-            if leaf is not None and cause:
-                causes.put(leaf, cause)
+            blame = _blame(tally, event, known, inherited, evaluator) if error else {}
+            for cause, share in blame.items():
+                tally.magnified[cause] += share * max(error - before, 0.0)
+        for leaf in flatten(event.value) if blame and event.inst.opcode not in PLUMBING else ():
+            if leaf is not None:
+                blames.put(leaf, blame)
 
     start, rounded = time.monotonic(), job.run(Program(job.placement, "numpy"))
     limited = with_time_limit(job, time.monotonic() - start)
@@ -108,16 +112,22 @@ def measure_precision(job: Job) -> Precision:
     return Precision(exact, rounded, _ranked(job, list(tallies.values())), room.is_left)
 
 
-def _only_inherits(event: Event, exact: Event, evaluator: Evaluator) -> bool:
-    """Whether the instruction would be about as wrong in f64, on the operands that it really had."""
-    if meets_others(event.inst) or Trait.SIDE_EFFECT in event.inst.op.traits or event.inst.opcode == "custom-call":
-        return False
-    widened = [
-        wide_value(each) if _dtypes(each) != _dtypes(other) else each
-        for each, other in zip(event.operands, exact.operands, strict=True)
-    ]
-    in_f64 = evaluate(exact, widened, evaluator)
-    return _error(event.value, in_f64) < _error(in_f64, exact.value)
+def _blame(tally: _Tally, event: Event, exact: Event, inherited: list[Blame], evaluator: Evaluator) -> Blame:
+    """An operand answers for the error that the instruction would give in f64, if that one alone were rounded."""
+    inst = event.inst
+    if not any(inherited) or meets_others(inst) or Trait.SIDE_EFFECT in inst.op.traits or inst.opcode == "custom-call":
+        return {tally: 1.0}
+    pairs = zip(event.operands, exact.operands, strict=True)
+    rounded = [wide_value(each) if _dtypes(each) != _dtypes(other) else each for each, other in pairs]
+    errors: Blame = defaultdict(float, {tally: _error(event.value, evaluate(exact, rounded, evaluator))})
+    for at, causes in enumerate(inherited):
+        operands = [*exact.operands[:at], rounded[at], *exact.operands[at + 1 :]]
+        error = _error(evaluate(exact, operands, evaluator), exact.value) if causes else 0.0
+        for cause, share in causes.items():
+            errors[cause] += share * error
+    largest = sorted(errors.items(), key=lambda each: -each[1])[:_CAUSES_KEPT]
+    total = sum(error for _, error in largest)
+    return {cause: error / total for cause, error in largest if error}
 
 
 def _dtypes(value: Value) -> list[object]:
@@ -130,14 +140,13 @@ def _ranked(job: Job, tallies: list[_Tally]) -> list[Loss]:
     magnifies: dict[_Tally, _Tally] = {}
     for tally in tallies:
         total = sum(tally.magnified.values())
-        for cause, share in tally.magnified.items():
-            if cause is not tally and total and tally.added_error > 0:
-                blame[cause] += min(total, tally.added_error) * share / total
-        if (
-            total > tally.growth / 2 > 0
-            and (cause := max(tally.magnified, key=tally.magnified.__getitem__)) is not tally
-        ):
-            magnifies[tally] = cause
+        others = {cause: part for cause, part in tally.magnified.items() if cause is not tally}
+        if not total or tally.added_error <= 0:
+            continue
+        for cause, part in others.items():
+            blame[cause] += tally.added_error * part / total
+        if sum(others.values()) > _MAGNIFIED_SHARE * total:
+            magnifies[tally] = max(others, key=others.__getitem__)
     rank = {each: min(blame[each], blame[magnifies.get(each, each)]) for each in tallies}
     worst: dict[Name, _Tally] = {}
     for tally in sorted(tallies, key=lambda each: (-rank[each], each in magnifies)):

@@ -5,7 +5,9 @@ compiled. A `Pace` looks at the state on both sides of a stride, and one that it
 """
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -34,16 +36,16 @@ _COUNT, _FLAG = Shape(ElementType.S64), Shape(ElementType.PRED)
 class Pace:
     """Which trips may go unseen. This one lets all but those whose number is small or a power of two."""
 
-    alarm: str | None = None  # "nan" or "inf": a stride in which any instruction gives one is refused
+    alarm: str | None = None  # "nan" or "inf": any instruction gives one. With "new " before it: one makes it
     has_skipped = False  # whether any trip has gone unseen
 
     def most(self, loop: Inst, iteration: int) -> int:
         """How many trips may be passed over from this one on."""
         return 0 if iteration & (iteration - 1) == 0 else (1 << iteration.bit_length()) - iteration
 
-    def accepts(self, before: Value, after: Value, is_last: bool) -> bool:
-        """Whether a stride may go unseen. `is_last` says that it ends the loop."""
-        return True
+    def accepts(self, before: Value, after: Value, is_last: bool, is_alarmed: bool | None) -> bool:
+        """Whether a stride may go unseen. `is_last` says that it ends the loop. Nested loops can raise no alarm."""
+        return not self.alarm or is_alarmed is False
 
 
 class Unbounded(Pace):
@@ -83,7 +85,7 @@ class Shortcuts:
             trips, is_alarmed, goes_on = (int(one_array(each)) for each in facts)
             if not trips:
                 break
-            if is_alarmed or not self._pace.accepts(state, after, not goes_on):
+            if not self._pace.accepts(state, after, not goes_on, bool(is_alarmed) if _is_flat(loop) else None):
                 stride = trips // 2
                 continue
             self._pace.has_skipped = True
@@ -101,15 +103,24 @@ class Shortcuts:
         self._work_at_last_trip[loop] = self._work
         if not known.program and known.work > max(LEAST_WORK, _WORK_FOR_EACH_COMPILED * known.size):
             try:
-                known.program = Program(place(_strided(self._module, loop, self._pace.alarm), 1, 1), "numba")
+                known.program = Program(
+                    place(_strided(self._module, loop, self._pace.alarm if _is_flat(loop) else None), 1, 1), "numba"
+                )
             except UnsupportedError:  # no compiled engine here, so every trip is watched
                 self._loops[loop] = None
         return known.program
 
     def _can_run_alone(self, loop: Inst, inside: list[Inst]) -> bool:
-        hidden = ("while", "conditional", "scan", "async-start") if self._pace.alarm else ()
-        is_bound = any(inst.opcode in (*DEVICE_IDS, "rng", *hidden) or inst.is_dynamic for inst in inside)
+        if self._pace.alarm in ("nan", "inf") and not _is_flat(loop):
+            return False
+        is_bound = any(inst.opcode in (*DEVICE_IDS, "rng") or inst.is_dynamic for inst in inside)
         return not is_bound and not Effects().is_observable(loop)
+
+
+@lru_cache(maxsize=256)
+def _is_flat(loop: Inst) -> bool:
+    nesting = ("while", "conditional", "scan", "async-start")
+    return not any(inst.opcode in nesting for each in callees_first(loop.called) for inst in each.instructions)
 
 
 def _strided(module: Module, loop: Inst, alarm: str | None) -> Module:
@@ -138,10 +149,9 @@ def _strided(module: Module, loop: Inst, alarm: str | None) -> Module:
     if alarm:
         walk_inlined(loop.attrs.condition, [state], copy)
     state = walk_inlined(loop.attrs.body, [state], copy)
-    for inst in made if alarm else ():
-        if not inst.op.traits & (Trait.MOVES | Trait.TUPLING) and inst.opcode != "constant":
-            for leaf in body.leaves(inst):
-                flag = _or_holds(body, flag, leaf, alarm)
+    for inst in made:
+        if alarm and not inst.op.traits & (Trait.MOVES | Trait.TUPLING) and inst.opcode != "constant":
+            flag = _or_alarmed(body, flag, inst, alarm)
     body.computation.root = body.add("tuple", [state, body.add("add", [trips, body.constant(1, _COUNT)]), flag, limit])
 
     state, limit = entry.parameter(0, loop.shape), entry.parameter(1, _COUNT)
@@ -152,10 +162,28 @@ def _strided(module: Module, loop: Inst, alarm: str | None) -> Module:
     return Module("stride", callees_first([entry.computation]), entry.computation).clone()
 
 
-def _or_holds(cursor: Cursor, flag: Inst, array: Inst, kind: str | None) -> Inst:
-    if array.shape.element_type.kind not in ("float", "complex"):
-        return flag
-    probe = cursor.add("subtract", [array, array]) if kind == "inf" else array  # which makes a NaN of an infinity
-    found = cursor.emit("compare", [probe, probe], {"direction": "NE"})
-    either = scalar_computation("any", "or", [_FLAG, _FLAG], fresh=cursor.fresh)
-    return cursor.emit("reduce", [found, flag], {"dimensions": range(array.shape.rank), "to_apply": either})
+def _or_alarmed(cursor: Cursor, flag: Inst, inst: Inst, alarm: str) -> Inst:
+    def marks(values: Sequence[Inst]) -> list[Inst]:
+        floats = [
+            leaf
+            for each in values
+            for leaf in cursor.leaves(each)
+            if leaf.shape.element_type.kind in ("float", "complex")
+        ]
+        probes = [cursor.add("subtract", [each, each]) if alarm.endswith("inf") else each for each in floats]  # a NaN
+        return [cursor.emit("compare", [each, each], {"direction": "NE"}) for each in probes]
+
+    def any_of(mask: Inst) -> Inst:
+        either = scalar_computation("any", "or", [_FLAG, _FLAG], fresh=cursor.fresh)
+        return cursor.emit(
+            "reduce", [mask, cursor.constant(False, _FLAG)], {"dimensions": range(mask.shape.rank), "to_apply": either}
+        )
+
+    for mask in marks([inst]):
+        inherited = marks(inst.operands) if alarm.startswith("new") else []
+        if Trait.ELEMENTWISE not in inst.op.traits or any(each.shape.dims != mask.shape.dims for each in inherited):
+            mask, inherited = any_of(mask), list(map(any_of, inherited))
+        for each in inherited:
+            mask = cursor.add("and", [mask, cursor.add("not", [each])])
+        flag = cursor.add("or", [flag, any_of(mask)])
+    return flag

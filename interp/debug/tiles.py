@@ -12,11 +12,14 @@ from hlotool.interp.base.difference import absolute_errors
 from hlotool.interp.base.values import Array, Value, flatten, unflatten
 from hlotool.interp.devices.regions import join, split
 from hlotool.ir.errors import HloError
-from hlotool.ir.graph import Inst
+from hlotool.ir.graph import Inst, Module
 from hlotool.ir.shape import Shape
 from hlotool.ir.values import Sharding
+from hlotool.passes.analysis.calls import callers_of
+from hlotool.passes.analysis.dataflow import Dataflow, Part
+from hlotool.passes.analysis.manual import JOINS, is_marker
 from hlotool.passes.placing.placement import Placement
-from hlotool.passes.spmd.tilings import Tiling, leaf_shardings, parameter_tiling
+from hlotool.passes.spmd.tilings import Tiling, leaf_shardings, parameter_tiling, tilings
 
 
 class Pair(NamedTuple):
@@ -68,6 +71,7 @@ class Holdings:
         if whole and is_partitioned_from(local, whole):
             sources.append(_result_shardings(whole.source.entry.root))
         self._shardings = [[each for each in column if each] for column in zip(*sources, strict=False)]
+        self._exits = _region_tilings(whole.source) if whole and is_partitioned_from(local, whole) else []
         self.guessed: set[str] = set()  # the outputs for which nothing says, among those that were paired
 
     def pairs(self, output: str, tiles: Sequence[Array], whole: Array) -> list[Pair]:
@@ -88,14 +92,13 @@ class Holdings:
         for sharding in self._shardings[int(output)]:
             with suppress(HloError):  # propagation may overrule the global module, which the tile's size then shows
                 return parameter_tiling(holder, sharding, 0, Shape(tile.element_type, whole.shape), self._partitions)
-        return None
+        stated = self._exits[int(output)] if int(output) < len(self._exits) else None
+        return stated if stated and stated.groups and stated.tile.dims == tile.dims else None
 
     def _as_stated(self, tiles: Sequence[Array], whole: Array, tiling: Tiling) -> list[Pair]:
         if tiling.parts > 1:  # unreduced: only their total means anything
             return [Pair(join(tiles[: self._partitions], tiling), whole)] * len(tiles)
-        corner_of = {
-            each: corner for group in tiling.groups for each, corner in zip(group, tiling.corners(), strict=True)
-        }
+        corner_of = tiling.corners_by_device()
         start = (0,) * whole.ndim
         return [_overlap(tile, whole, corner_of.get(at % self._partitions, start)) for at, tile in enumerate(tiles)]
 
@@ -107,6 +110,18 @@ def _result_shardings(root: Inst) -> list[Sharding | None]:
         return own
     inner = [each for operand in root.operands for each in _result_shardings(operand)]
     return inner if root.opcode == "tuple" or root.shape.dims == root.operands[0].shape.dims else own
+
+
+def _region_tilings(module: Module) -> list[Tiling | None]:
+    """For each leaf of the result that comes straight out of a manual region, how that is cut."""
+    dataflow, root = Dataflow(callers_of(module)), module.entry.root
+    found: list[Tiling | None] = []
+    for path, _ in root.shape.indexed_leaves():
+        sources = dataflow.definitions(Part(root, path)) or []
+        is_exit = len(sources) == 1 and is_marker(sources[0].inst, JOINS)
+        places = [each for each, _ in sources[0].inst.shape.indexed_leaves()] if is_exit else []
+        found.append(tilings(sources[0].inst, module)[places.index(sources[0].path)] if is_exit else None)
+    return found
 
 
 def _corners(whole: tuple[int, ...], tile: tuple[int, ...], most: int) -> list[tuple[int, ...]]:

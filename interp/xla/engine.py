@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from hlotool.formats.proto.files import from_proto
+from hlotool.formats.proto.files import read_proto
 from hlotool.interp.base.engine import Device, Steps, Trace
 from hlotool.interp.base.host import Host
 from hlotool.interp.base.values import Array, Value, dtype_of, flatten, unflatten
@@ -15,7 +15,7 @@ from hlotool.interp.xla.child import Child, child_for
 from hlotool.ir.common import Header
 from hlotool.ir.cursor import Cursor
 from hlotool.ir.errors import UnsupportedError
-from hlotool.ir.graph import Computation, Module, Names
+from hlotool.ir.graph import Computation, Inst, Module, Names
 from hlotool.ir.shape import Shape
 from hlotool.passes.export import to_mlir
 from hlotool.passes.placing.placement import Placement, device_grid
@@ -33,7 +33,7 @@ class XlaEngine:
     def __init__(self, placement: Placement) -> None:
         self._module = module = placement.source
         for inst in module.instructions():
-            if inst.opcode in ("infeed", "outfeed") or (inst.opcode == "custom-call" and own_function(inst)):
+            if inst.opcode in ("infeed", "outfeed") or (inst.opcode == "custom-call" and _calls_python(inst)):
                 raise UnsupportedError(f"the xla backend cannot reach the host, as %{inst.name} does", inst.span)
         if not all(leaf.is_static for leaf in _leaves(module.entry.signature.parameters, module.entry.root.shape)):
             raise UnsupportedError("the xla backend takes no parameters or results of dynamic size")
@@ -54,7 +54,7 @@ class XlaEngine:
         """What XLA's passes made of the module."""
         if not self._proto:
             self._ready(None)
-        return from_proto(self._proto)
+        return read_proto(self._proto, "<XLA's optimised module>")
 
     def run(self, arguments: Sequence[Value], device: Device) -> Steps:
         yield from ()
@@ -83,6 +83,11 @@ class XlaEngine:
         root, sharding = local.entry.root, local.header.output_sharding
         wholes = enumerate(_leaves([entry.root.shape]))
         return parameters, [parameter_tiling(root, sharding, at, whole, count) for at, whole in wholes]
+
+
+def _calls_python(call: Inst) -> bool:
+    """XLA would look for the function in the child process, and crash."""
+    return bool(own_function(call)) or "python" in call.attrs.custom_call_target
 
 
 def _leaves(shapes: Sequence[Shape], *more: Shape) -> list[Shape]:

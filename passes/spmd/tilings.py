@@ -42,6 +42,11 @@ class Tiling(NamedTuple):
             )
         )
 
+    def corners_by_device(self) -> dict[int, tuple[int, ...]]:
+        """Where each device's tile starts. Empty if all hold the whole."""
+        corners = self.corners() if self.groups else []
+        return {device: corner for group in self.groups for device, corner in zip(group, corners, strict=True)}
+
 
 def device_count(module: Module) -> int | None:
     """The number of devices that the regions are for, if their shardings tell."""

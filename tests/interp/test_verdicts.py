@@ -259,3 +259,67 @@ def test_ranks_part_where_their_collectives_do(cli, tmp_path):
         "parting"
     ]
     assert (parting["graph"], [each["cut_at"] for each in parting["groups"]]) == (1, ["/app/job.py:7", "/app/job.py:9"])
+
+
+VARIANCE = """x = f32[2000] parameter(0)  z = f32[] constant(0)  n = f32[] constant(2000)  q = f32[2000] multiply(x, x)
+s = f32[] reduce(x, z), dimensions={0}, to_apply=sum  t = f32[] reduce(q, z), dimensions={0}, to_apply=sum
+m = f32[] divide(s, n)  u = f32[] divide(t, n)  v = f32[] multiply(m, m)  ROOT r = f32[] subtract(u, v)"""
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_plain_running_sum_is_rounding_where_terms_cancel(seed):
+    x = np.random.default_rng(seed).normal(1000, 1, 2000).astype(np.float32)
+    mean, squares = (np.cumsum(each)[-1] / np.float32(2000) for each in (x, x * x))
+    assert hlotool.compare(module(VARIANCE, SUM), [squares - mean * mean], [x]).agrees
+
+
+def test_noisy_elements_do_not_excuse_a_quiet_one():
+    text = "x = f32[128] parameter(0)  big = f32[128] parameter(1)  up = f32[128] add(x, big)"
+    text += "  ROOT y = f32[128] subtract(up, big)"
+    x, big = np.random.default_rng(0).standard_normal(128, np.float32), np.float32([0.1] * 64 + [1e7] * 64)
+    wrong = x + big - big
+    wrong[5] *= 1.2
+    assert not hlotool.compare(module(text), [wrong], [x, big]).agrees
+
+
+def test_a_step_behind_a_rewritten_division_is_rounding():
+    text = "x = f32[200] parameter(0)  c = f32[] constant({})  b = f32[200] broadcast(c), dimensions={{}}"
+    text += "  q = f32[200] {}(x, b)  ROOT f = f32[200] floor(q)"
+    report = hlotool.compare(
+        module(text.format(0.1, "divide")), module(text.format(10, "multiply")), [np.arange(200, dtype=np.float32) / 10]
+    )
+    assert report.outputs[0].verdict == "rounding"
+
+
+def test_a_small_update_with_the_wrong_sign_does_not_simply_agree():
+    text = UPDATE.replace("1e-3", "2e-5") + "ROOT new = f32[200] add(w, step)"
+    assert hlotool.compare(module(text), module(text.replace("add(", "subtract("))).outputs[0].verdict == "unproved"
+
+
+def test_a_sum_in_a_narrow_carry_is_its_own_cause():
+    step = "step { x = f32[] parameter(0)  s = bf16[] parameter(1)  cut = bf16[] convert(x)"
+    step += "  ROOT more = bf16[] add(s, cut) }"
+    body = "x = f32[600] parameter(0)  z = bf16[] constant(0)"
+    body += "  ROOT s = bf16[] scan(x, z), dimensions={0}, num_carries=1, to_apply=step"
+    first = hlotool.compare(
+        module(body, step), "f64", [np.random.default_rng(0).uniform(0.5, 1, 600).astype(np.float32)]
+    ).losses[0]
+    assert (first.instruction, first.magnifies) == ("more", None)
+
+
+@pytest.mark.parametrize(
+    "meeting",
+    [
+        "f32[4] all-to-all(both), dimensions={0}",
+        "f32[2] reduce-scatter(both), dimensions={0}, to_apply=sum",
+        "f32[8] all-gather(both), dimensions={0}",
+    ],
+)
+def test_a_nan_is_traced_through_a_collective_by_element(meeting):
+    at = {"4": 3, "2": 1, "8": 5}[meeting[4]]
+    body = f"""x = f32[4] parameter(0)  y = f32[4] parameter(1)  a = f32[4] log(x)  b = f32[4] sqrt(y)
+      both = f32[4] add(a, b)
+      m = {meeting}, replica_groups={{{{0,1}}}}  ROOT r = f32[1] slice(m), slice={{[{at}:{at + 1}]}}"""
+    arguments = [[[-1, 1, -1, 1], [1, 1, 1, 1]], [[1, 1, 1, 1], [1, -1, 1, 1]]]
+    found = hlotool.find_nan(module(body, SUM), arguments, "result")
+    assert (found.instruction, found.facts["replica"], found.element) == ("b", 1, (1,))

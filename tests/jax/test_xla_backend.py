@@ -72,3 +72,9 @@ def test_an_abort_is_the_fault_to_shrink(monkeypatch):
     with pytest.raises(hlotool.HloError, match="XLA aborts, with signal 9"):
         hlotool.compare(module, "xla")
     assert [each.opcode for each in hlotool.shrink(module, "xla").instructions()][1:] == ["tanh"]
+
+
+def test_a_callback_is_refused_and_no_crash():
+    text = 'x = f32[] parameter(0)  ROOT c = () custom-call(x), custom_call_target="xla_ffi_python_cpu_callback"'
+    with pytest.raises(hlotool.UnsupportedError, match="cannot reach the host"):
+        hlotool.compile(hlotool.parse(text), backend="xla")

@@ -82,4 +82,7 @@ def address_for(inst: Instruction[a.CustomCall]) -> int:
     try:
         return int(_entry_for(own_function(inst), target, inst.common.backend_config, inst.shape, operands).address)
     except NumbaError as error:
-        raise HloError(f"Numba cannot compile the function for {target!r}: {error}", inst.span, "custom-call") from None
+        contract = "It takes the call and then its operands, which are read-only"
+        raise HloError(
+            f"Numba cannot compile the function for {target!r}. {contract}: {error}", inst.span, "custom-call"
+        ) from None
