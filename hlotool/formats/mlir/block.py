@@ -29,11 +29,39 @@ _DEEPEST_REGION = 16
 _SMALL = 16  # instructions; such a computation is repeated in each region that runs it
 
 
+class Partitioning:
+    """How shardings are written. This is GSPMD's way, in which each is the text of HLO's."""
+
+    def declarations(self) -> list[str]:
+        """The lines that come before the functions."""
+        return []
+
+    def of_op(self, inst: Inst) -> dict[str, str]:
+        return annotations(inst.common)
+
+    def of_parameter(self, inst: Inst) -> dict[str, str]:
+        return annotations(inst.common)
+
+    def of_results(self, root: Inst) -> list[dict[str, str]]:
+        """For each result of a function. A root that only packs them has no op, so its sharding goes to them."""
+        shapes, sharding = result_shapes(root.shape), root.common.sharding
+        if root.opcode == "tuple" and sharding and len(sharding.elements) == len(shapes) > 1:
+            return [annotations(Common(sharding=each)) for each in sharding.elements]
+        return [{} for _ in shapes]
+
+    def translate(self, block: "Block", inst: Inst, nodes: list[Node]) -> Node | None:
+        """The value of an instruction that stands for an op of the partitioner's own."""
+        return None
+
+
 class Export:
     """What the functions of a module share."""
 
-    def __init__(self, module: Module, dialect: str, rules: Mapping[str, Rule], fallback: Rule) -> None:
+    def __init__(
+        self, module: Module, dialect: str, rules: Mapping[str, Rule], fallback: Rule, partitioning: Partitioning
+    ) -> None:
         self.module = module
+        self.partitioning = partitioning
         self.dialect = dialect
         self.rules = rules
         self.fallback = fallback
@@ -209,10 +237,12 @@ class Block:
         made = self.emit("func.call", operands, result_shapes(signature.result), callee, is_main=is_main)
         return made[0] if len(made) == 1 else list(made)
 
-    def region(self, shapes: Sequence[Shape], body: Callable[["Block", list[Ssa]], Sequence[Ssa]]) -> str:
+    def region(
+        self, shapes: Sequence[Shape], body: Callable[["Block", list[Ssa]], Sequence[Ssa]], terminator: str = ""
+    ) -> str:
         inner = Block(self.export, self.inst, self._names, self._depth + 1)
         arguments = [inner.argument("arg", shape) for shape in shapes]
-        inner.finish(f"{self.dialect}.return", body(inner, arguments))
+        inner.finish(terminator or f"{self.dialect}.return", body(inner, arguments))
         indent = "  " * (self._depth + 2)
         listed = ", ".join(f"{each.name}: {types([each.shape], self.dialect)}" for each in arguments)
         return "\n".join(["{", *[f"{indent}^bb0({listed}):"] * bool(arguments), *inner.lines, indent + "}"])
@@ -240,8 +270,10 @@ class Block:
         return values[computation.root]
 
     def _translate(self, inst: Inst, operands: list[Node]) -> Node:
-        self.inst, self.extras = inst, annotations(inst.common)
+        self.inst, self.extras = inst, self.export.partitioning.of_op(inst)
         self._location = write_location(inst.common.metadata, self.export.module.python_line(inst))
+        if (made := self.export.partitioning.translate(self, inst, operands)) is not None:
+            return made
         rule = self.export.rules.get(inst.opcode, self.export.fallback)
         if rule is not self.export.fallback or inst.called or inst.shape.is_tuple or not inst.op.accepts(len(operands)):
             _check_shape(inst)

@@ -25,6 +25,7 @@ class TensorSharding(NamedTuple):
     unreduced: tuple[MeshAxis, ...]
     reduction: str  # of those axes; empty for a sum
     text: str
+    open_dims: tuple[int, ...] = ()  # those that propagation may cut further
 
 
 def read_attribute(tokens: Tokens, mnemonic: str) -> Any:
@@ -114,8 +115,8 @@ def _read_bare_sharding(tokens: Tokens) -> TensorSharding:
         tokens.expect(")")
         return MeshAxis(name, (before, tokens.integer()))
 
-    def read_axes() -> tuple[MeshAxis, ...]:
-        axes = tuple(filter(None, tokens.items(lambda: _in_any_form(tokens, read_axis, wrapped=True))))
+    def read_axes() -> tuple[MeshAxis | None, ...]:
+        axes = tuple(tokens.items(lambda: _in_any_form(tokens, read_axis, wrapped=True)))
         tokens.match(_PRIORITY)
         return axes
 
@@ -131,9 +132,23 @@ def _read_bare_sharding(tokens: Tokens) -> TensorSharding:
         tokens.expect("=")
         word, axes = "" if tokens.at("{") else tokens.word(), read_axes()
         if is_unreduced:
-            unreduced, reduction = axes, word
+            unreduced, reduction = tuple(filter(None, axes)), word
     tokens.expect(">")
-    return TensorSharding(mesh, dims, unreduced, reduction, tokens.text[start : tokens.pos])
+    cut, open_dims = (tuple(filter(None, dim)) for dim in dims), (at for at, dim in enumerate(dims) if None in dim)
+    return TensorSharding(mesh, tuple(cut), unreduced, reduction, tokens.text[start : tokens.pos], tuple(open_dims))
+
+
+def write_axes(axes: Sequence[MeshAxis], is_open: bool = False) -> str:
+    listed = [write_string(axis.name) + (f":({axis.part[0]}){axis.part[1]}" if axis.part else "") for axis in axes]
+    return "{" + ", ".join([*listed, "?"] if is_open else listed) + "}"
+
+
+def write_mesh(mesh: Mesh) -> str:
+    axes = ", ".join(f"{write_string(name)}={size}" for name, size in mesh.axes)
+    ids = mesh.device_ids if mesh.maximal_device is None else (mesh.maximal_device,)
+    listed = list(ids.expand() if isinstance(ids, IotaList) else ids or ())
+    is_default = mesh.maximal_device is None and listed == sorted(listed)  # which Shardy wants left out
+    return f"<[{axes}]>" if is_default else f"<[{axes}], device_ids={listed}>"
 
 
 def per_value(shardings: Sequence[TensorSharding]) -> str:
@@ -142,13 +157,8 @@ def per_value(shardings: Sequence[TensorSharding]) -> str:
 
 def write_meshes(meshes: dict[str, Mesh]) -> str:
     """The value of the frontend attribute `xla.sdy.meshes`."""
-
-    def write(mesh: Mesh) -> str:
-        axes = ", ".join(f"{write_string(name)}={size}" for name, size in mesh.axes)
-        ids = mesh.device_ids if mesh.maximal_device is None else (mesh.maximal_device,)
-        return f"#sdy.mesh<[{axes}]{f', device_ids={list(ids)}' if isinstance(ids, tuple) else ''}>"
-
-    return "{" + ", ".join(f"{write_name(name)} = {write(meshes[name])}" for name in sorted(meshes)) + "}"
+    listed = (f"{write_name(name)} = #sdy.mesh{write_mesh(meshes[name])}" for name in sorted(meshes))
+    return "{" + ", ".join(listed) + "}"
 
 
 def axes_problem(mesh: Mesh, axes: Sequence[MeshAxis]) -> str | None:

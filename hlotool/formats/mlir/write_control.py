@@ -173,7 +173,8 @@ def _transfer(block: Block, inst: Instruction[a.Transfer], nodes: list[Node]) ->
     is_send, data = inst.opcode == "send", inst.shape.elements[0]
     kind = (_DEVICE_TO_HOST if is_send else _HOST_TO_DEVICE) if inst.attrs.is_host_transfer else _DEVICE_TO_DEVICE
     handle: dict[str, Any] = codecs.channel_handle(inst.attrs.channel_id or 0, block.dialect, kind)
-    if (sharding := inst.common.sharding) and sharding.elements:  # the context and the token follow the data
+    sharding = inst.common.sharding
+    if "mhlo.sharding" in block.extras and sharding and sharding.elements:  # the context and the token follow the data
         block.extras |= annotations(Common(sharding=sharding.elements[0]))
     shapes = [TOKEN] if is_send else [*data.leaves(), TOKEN]
     *received, token = main_op(block, inst, block.leaves(nodes), shapes, **handle)

@@ -3,12 +3,14 @@
 from collections.abc import Mapping
 
 from hlotool.formats.mlir import write_arrays, write_control
-from hlotool.formats.mlir.block import Block, Export, annotations, result_shapes, string_map
+from hlotool.formats.mlir.block import Block, Export, Partitioning, result_shapes, string_map
 from hlotool.formats.mlir.locations import write_location
 from hlotool.formats.mlir.spelling import dictionary
+from hlotool.formats.mlir.stated import MESHES, uses_shardy
 from hlotool.formats.mlir.table import DIALECTS
 from hlotool.formats.mlir.tokens import write_name, write_string
 from hlotool.formats.mlir.types import write_type
+from hlotool.formats.mlir.write_shardy import Shardy
 from hlotool.ir import attrs as a
 from hlotool.ir.common import MAIN_THREAD, Common, Header
 from hlotool.ir.errors import Diagnostic, InputError, UnsupportedError
@@ -28,14 +30,16 @@ def write_mlir(module: Module, dialect: str) -> tuple[str, list[Diagnostic]]:
     """The text, and a warning for each kind of thing that it lacks. The text repeats those as comments."""
     if dialect not in DIALECTS:
         raise InputError(f"unknown dialect {dialect!r}; the dialects are {' and '.join(DIALECTS)}")
-    export = Export(module, dialect, _RULES, write_arrays.by_table)
+    partitioning = Shardy(module) if uses_shardy(module) else Partitioning()
+    export = Export(module, dialect, _RULES, write_arrays.by_table, partitioning)
     _survey(export)
     functions = []
     while export.unwritten:
         functions.append(_function(export, export.unwritten.pop()))
     losses = export.losses()
     opening = f"module @{write_name(module.name)} attributes {dictionary(_module_attributes(module.header))} {{"
-    return "\n".join([*(f"// {each.message}" for each in losses), opening, *functions, "}\n"]), losses
+    comments = [f"// {each.message}" for each in losses]
+    return "\n".join([*comments, opening, *partitioning.declarations(), *functions, "}\n"]), losses
 
 
 def _survey(export: Export) -> None:
@@ -76,8 +80,8 @@ def _module_attributes(header: Header) -> dict[str, str]:
         "mhlo.num_partitions": f"{header.num_partitions} : i32",
         "mhlo.num_replicas": f"{header.replica_count} : i32",
     }
-    if header.frontend_attributes:
-        found["mhlo.frontend_attributes"] = string_map(header.frontend_attributes)
+    if described := [pair for pair in header.frontend_attributes if pair[0] != MESHES]:
+        found["mhlo.frontend_attributes"] = string_map(described)
     aliases = []
     for each in header.input_output_alias:
         output, inside = (
@@ -94,7 +98,7 @@ def _typed(export: Export, shape: Shape, attributes: Mapping[str, str]) -> str:
 
 
 def _parameter(export: Export, inst: Instruction[a.Parameter]) -> str:
-    attributes = annotations(inst.common)
+    attributes = export.partitioning.of_parameter(inst)
     if inst.attrs.parameter_replication is not None:
         attributes["mhlo.parameter_replication"] = str(list(inst.attrs.parameter_replication)).lower()
     if inst.parent is export.module.entry and (inst.attrs.number, ()) in export.module.header.buffer_donor:
@@ -105,12 +109,8 @@ def _parameter(export: Export, inst: Instruction[a.Parameter]) -> str:
 
 
 def _results(export: Export, root: Inst) -> list[str]:
-    """A root that only packs the results has no op, so its sharding goes to them."""
-    shapes, sharding = result_shapes(root.shape), root.common.sharding
-    if root.opcode == "tuple" and sharding and len(sharding.elements) == len(shapes) > 1:
-        pairs = zip(shapes, sharding.elements, strict=True)
-        return [_typed(export, shape, annotations(Common(sharding=each))) for shape, each in pairs]
-    return [_typed(export, shape, {}) for shape in shapes]
+    pairs = zip(result_shapes(root.shape), export.partitioning.of_results(root), strict=True)
+    return [_typed(export, shape, attributes) for shape, attributes in pairs]
 
 
 def _function(export: Export, computation: Computation) -> str:
