@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from hlotool.ir.shape import Shape
     from hlotool.passes.analysis.origin import origin
     from hlotool.passes.diff import diff
+    from hlotool.passes.dumping import dump
     from hlotool.passes.export import to_mlir, to_proto
     from hlotool.passes.fusion import explain_fusion, fuse
     from hlotool.passes.listing import list_dump
@@ -69,6 +70,7 @@ _HOMES = {
     "compile": "interp.runtime.executable",
     "diff": "passes.diff",
     "dry_run": "interp.devices.dry.run",
+    "dump": "passes.dumping",
     "explain_fusion": "passes.fusion",
     "extract": "passes.transform.extract",
     "stub_unknown": "interp.reference.custom_calls.stubs",
@@ -120,6 +122,7 @@ __all__ = [
     "compile",
     "diff",
     "dry_run",
+    "dump",
     "explain_fusion",
     "extract",
     "fill_elided",

@@ -18,6 +18,7 @@ COMMANDS = {
     "verify": "hlotool.cli.verify",
     "fuse": "hlotool.cli.fuse",
     "opt": "hlotool.cli.opt",
+    "dump": "hlotool.cli.dump",
     "run": "hlotool.cli.run",
     "list": "hlotool.cli.listing",
     "stats": "hlotool.cli.stats",
