@@ -213,20 +213,24 @@ class Computation:
         if self.root is old:
             self.root = new
 
-    def post_order(self, starts: Iterable[Inst]) -> list[Inst]:
-        """Depth first from each start: operands from left to right, then control predecessors."""
+    def post_order(
+        self,
+        starts: Iterable[Inst],
+        before: Callable[[Inst], Iterable[Inst]] = lambda inst: inst.operands + inst.control_predecessors,
+    ) -> list[Inst]:
+        """Depth first from each start: by default operands from left to right, then control predecessors."""
         order: list[Inst] = []
         seen: set[Inst] = set()
         for start in starts:
             if start in seen:
                 continue
             seen.add(start)
-            stack = [(start, iter(start.operands + start.control_predecessors))]
+            stack = [(start, iter(before(start)))]
             while stack:
                 for child in stack[-1][1]:
                     if child not in seen:
                         seen.add(child)
-                        stack.append((child, iter(child.operands + child.control_predecessors)))
+                        stack.append((child, iter(before(child))))
                         break
                 else:
                     order.append(stack.pop()[0])
