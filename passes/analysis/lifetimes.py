@@ -23,11 +23,12 @@ _SEND_STATE = StartState(operands_at=0, result_at=2)  # its result is a token
 class Lifetime:
     """One array that an instruction makes. It is needed from step `start` to step `end`, both included."""
 
-    __slots__ = ("bytes", "end", "inst", "path", "reads", "replaces", "shape", "start", "updates")
+    __slots__ = ("bytes", "end", "holder", "inst", "path", "reads", "replaces", "shape", "start", "updates")
 
     def __init__(self, inst: Inst, path: Path, shape: Shape, size: int, start: int) -> None:
         self.inst, self.path, self.shape, self.bytes = inst, path, shape, size
         self.start = self.end = start
+        self.holder = inst  # the last instruction whose result it is, or is a part of
         self.reads: Sequence[Lifetime] = ()  # if it is not stored: what it is computed from where it is used
         self.replaces: list[Lifetime] = []  # those whose memory it can take, if this is their last use
         self.updates: Lifetime | None = None  # the one that it changes in place
@@ -97,6 +98,8 @@ class Timeline:
                     trees[inst] = yield from self._control_flow(inst, operands)
                 else:
                     trees[inst] = self._step(inst, operands)
+            for value in tree.leaves(trees[inst]):
+                value.holder = inst
             self.steps.append(inst)
         result = trees[computation.root]
         self._keep(result, len(self.steps) - 1)

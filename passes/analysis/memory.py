@@ -5,7 +5,8 @@ the memory of a result that is not written yet, if one is large enough, and othe
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from itertools import accumulate
 from typing import Literal, NamedTuple
 
@@ -66,17 +67,12 @@ class Peak(NamedTuple):
 
 
 class MemoryPlan:
-    """The buffers of a verified module. For a module without a schedule it is an estimate, which assumes fusion."""
+    """The buffers of a verified module whose instructions are kernels. They run as written, or in the given `order`."""
 
-    def __init__(self, module: Module) -> None:
-        is_scheduled = module.header.is_scheduled
-        guessed = () if is_scheduled else kernel_computations(module)
-        # The values that fusion will keep out of memory.
-        self.unstored = {inst for each in guessed for inst in each.instructions if not _survives_fusion(inst)}
-        assumed = Assumptions(_as_written, _on_device, lambda inst: inst not in self.unstored)
-        timeline = _timeline(module, assumed)
+    def __init__(self, module: Module, order: Callable[[Computation], list[Inst]] | None = None) -> None:
+        timeline = _timeline(module, Assumptions(cache(order or _as_written), _on_device, lambda inst: True))
         self.steps = timeline.steps
-        assignment = _Assignment(timeline, _donations(module, timeline), has_copies=is_scheduled)
+        assignment = _Assignment(timeline, _donations(module, timeline), has_copies=module.header.is_scheduled)
         assignment.lodge_in_results()
         self.buffers = assignment.reuse_operands()
 
@@ -136,8 +132,13 @@ def estimate(module: Module, devices: int, fuses: bool, arguments: bool) -> Need
     return Need(total, max(arrays, key=lambda inst: inst.shape.byte_size))
 
 
+def likely_unstored(module: Module) -> set[Inst]:
+    """A quick guess, for the model of time, at the values that fusion will keep out of memory."""
+    unfused = () if module.header.is_scheduled else kernel_computations(module)
+    return {inst for each in unfused for inst in each.instructions if not _survives_fusion(inst)}
+
+
 def _survives_fusion(inst: Inst) -> bool:
-    """A quick guess at whether a value of an unfused module will be written to memory."""
     if inst.op.name == "reshape":
         return False
     if inst.op.name not in _FUSIBLE or inst.shape.is_tuple or inst is inst.parent.root:
@@ -290,6 +291,11 @@ def _can_follow(old: Lifetime, new: Lifetime) -> bool:
     return old.end == new.start > old.start and old.bytes == new.bytes and old.shape.size == new.shape.size
 
 
+def _can_follow_in_result(old: Lifetime, new: Lifetime) -> bool:
+    """Here XLA looks only at the last instruction that holds the old value, so a loop that reads it keeps it."""
+    return old in new.replaces and _can_follow(old, new) and old.holder in new.inst.operands
+
+
 class _Calendar:
     """Which hosts are booked during which steps. A set of hosts is the bits of an integer.
 
@@ -326,10 +332,10 @@ class _Calendar:
             for node in above:
                 found |= self._whole[node]
             for old in self._ending.get(value.start, ()):
-                if not (old in value.replaces and _can_follow(old, value)):
+                if not _can_follow_in_result(old, value):
                     found |= 1 << self.hosts[old]
             for new in self._starting.get(value.end, ()):
-                if not (value in new.replaces and _can_follow(value, new)):
+                if not _can_follow_in_result(value, new):
                     found |= 1 << self.hosts[new]
         return found
 

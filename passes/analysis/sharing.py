@@ -92,6 +92,8 @@ def _fused_overwrites(fusion: Inst) -> Iterator[Overwrite]:
     # The bits stand for parameters: those that reach an instruction element for element, and those read otherwise.
     reaching: dict[Inst, int] = {}
     reordered = 0
+    # A reduction kernel has read a row before it writes any other output.
+    reductions = {behind_bitcasts(each) for each in outputs.values()} if fusion.attrs.kind == "kInput" else set()
     for inst in body.instructions:
         if inst.op.name == "parameter":
             reaching[inst] = 1 << inst.attrs.number
@@ -101,12 +103,8 @@ def _fused_overwrites(fusion: Inst) -> Iterator[Overwrite]:
             sources |= reaching.get(operand, 0)
         if inst.op.name in _SAME_ORDER:
             reaching[inst] = sources
-        elif inst is not root or inst.op.name != "tuple":
+        elif not (inst.op.name == "tuple" and inst is root) and not (inst.op.name == "reduce" and inst in reductions):
             reordered |= sources
-    reached = 0
-    for output in outputs.values():  # an operand of several outputs is still needed after one is written
-        reordered |= reached & reaching.get(output, 0)
-        reached |= reaching.get(output, 0)
     for path, output in outputs.items():
         yield from _fused_updates(behind_bitcasts(output), path)
         candidates = reaching.get(output, 0) & ~reordered

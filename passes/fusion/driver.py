@@ -51,7 +51,7 @@ def run_policy(module: Module, policy: str, gpu: str, passes: Sequence[str] | No
         module = verified_for_passes(module)
         if passes is None and policy == "priority":
             passes = ("inline", "priority", "multi-output") if is_optimised(module) else PASSES
-        return _run(module, policy, gpu, passes or ())
+        return run_unchecked(module, policy, gpu, passes or ())
 
 
 def _check_passes(passes: Sequence[str], policy: str) -> None:
@@ -64,7 +64,8 @@ def _check_passes(passes: Sequence[str], policy: str) -> None:
         raise InputError(f"each pass runs at most once, and in this order: {', '.join(PASSES)}")
 
 
-def _run(module: Module, policy: str, gpu: str, passes: Sequence[str]) -> Outcome:
+def run_unchecked(module: Module, policy: str, gpu: str, passes: Sequence[str]) -> Outcome:
+    """For a module that is verified, or that is only to be measured."""
     names, profiler = Names.of(module), Profiler(module)
     closed = _closed_computations(module)
     inliner = Inliner(module, profiler.effects, names) if policy == "priority" else None

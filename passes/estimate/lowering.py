@@ -1,0 +1,66 @@
+"""What XLA:GPU does to one device's program before it fuses, as far as that decides which arrays are stored."""
+
+from hlotool.ir.common import NO_COMMON
+from hlotool.ir.effects import Effects
+from hlotool.ir.graph import Computation, Inst
+from hlotool.ir.op import Trait
+from hlotool.ir.rewriter import Rewriter
+from hlotool.passes.analysis.calls import kernel_computations
+from hlotool.passes.analysis.manual import is_marker
+from hlotool.passes.estimate.propagation import is_annotation
+from hlotool.passes.estimate.sketch import Sketch
+from hlotool.passes.fusion.emitters import transposition
+from hlotool.passes.simplify import rules
+from hlotool.passes.simplify.sweep import sweep
+
+
+def lower(sketch: Sketch) -> None:
+    module, effects = sketch.module, Effects()
+    computations = kernel_computations(module)
+    for computation in computations:
+        for inst in computation.instructions:
+            _strip(sketch, inst)
+    edit = Rewriter(module, checked=False, in_place=True)
+    chosen = [rules.tuples(edit), rules.common_subexpressions(edit)]
+    if not any(inst.is_dynamic for inst in module.instructions()):
+        chosen[1:1] = [rules.identities(edit), rules.views(edit)]
+    sweep(edit, computations, chosen)
+    for computation in computations:
+        _tidy(computation, effects)
+        for inst in computation.instructions:
+            if inst.op.name == "reshape" or (inst.op.name == "transpose" and len(transposition(inst).dims) < 2):
+                sketch.turn_into(inst, "bitcast", inst.operands)
+            elif Trait.PRODUCT in inst.op.traits:
+                computation.set_operands(inst, [_read_by_product(inst, each) for each in inst.operands])
+        _tidy(computation, effects)
+
+
+def _tidy(computation: Computation, effects: Effects) -> None:
+    computation.restore_order()
+    computation.remove_dead(effects.must_stay)
+
+
+def _strip(sketch: Sketch, inst: Inst) -> None:
+    """Annotations take no memory, and layouts are not chosen yet."""
+    inst.common = NO_COMMON
+    if inst.shape.is_array and inst.shape.layout and not inst.shape.layout.memory_space:
+        inst.shape = inst.shape.replace(layout=None)
+    if is_marker(inst) and inst.shape.is_tuple and len(inst.shape.elements) == len(inst.operands):
+        sketch.turn_into(inst, "tuple", inst.operands)
+    elif is_annotation(inst) or (is_marker(inst) and len(inst.operands) == 1):
+        inst.parent.replace_uses(inst, inst.operands[0])
+        inst.parent.remove(inst)
+
+
+def _read_by_product(product: Inst, operand: Inst) -> Inst:
+    """The array in memory behind an operand. A matrix product transposes, widens and broadcasts as it reads."""
+    source = operand
+    while _is_done_while_reading(source) and product.op.name == "dot":
+        source = source.operands[0]
+    return source
+
+
+def _is_done_while_reading(inst: Inst) -> bool:
+    if inst.op.name == "convert":
+        return inst.operands[0].shape.byte_size <= inst.shape.byte_size
+    return inst.op.name in ("transpose", "broadcast", "bitcast")
