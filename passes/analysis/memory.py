@@ -15,7 +15,7 @@ from hlotool.ir.op import Trait
 from hlotool.ir.ops import opcodes_with
 from hlotool.ir.shape import Shape
 from hlotool.ir.tree import leaves
-from hlotool.passes.analysis.calls import kernel_computations
+from hlotool.passes.analysis.calls import RUNS_KERNELS, kernel_computations
 from hlotool.passes.analysis.lifetimes import Assumptions, Lifetime, Timeline, part_at
 from hlotool.passes.analysis.sharing import device_bytes
 
@@ -213,34 +213,48 @@ class _Assignment:
         self._mark((value for value in self._values if value.inst.op.name == "constant"), "constant")
         self._mark(leaves(tuple(timeline.arguments)), "argument")
         self._mark((argument for argument, _ in donations), "donated argument")
-        for first, second in timeline.joined:
-            self._join(first, second)
+        self._has_copies = has_copies
         for value in self._values:
             old = value.updates
             if old and (has_copies or old.end <= value.start):
                 self._join(old, value)
+        for first, second in timeline.joined:
+            self._join(first, second, may_copy=True)
         for argument, result in donations:
-            self._join(argument, result)
+            if not self._join(argument, result, may_copy=True) and not has_copies and result in self._buffers:
+                self._copy_at_the_end(result, argument)
+
+    def _copy_at_the_end(self, result: Lifetime, argument: Lifetime) -> None:
+        """A result that is made while its donated argument is still needed is a temporary until then."""
+        made, donated = self._buffers[result], self._buffers.get(argument)
+        if made.kind == "result" and donated and donated.space == made.space:
+            made.kind = "temporary"
 
     def _mark(self, values: Iterable[Lifetime], kind: Kind) -> None:
         for value in values:
             if value in self._buffers:
                 self._buffers[value].kind = kind
 
-    def _join(self, first: Lifetime, second: Lifetime) -> None:
-        """Put two values into one buffer, unless one of them must not be overwritten."""
+    def _join(self, first: Lifetime, second: Lifetime, may_copy: bool = False) -> bool:
+        """Put two values into one buffer, unless one of them must not be overwritten. Return whether they are in one.
+
+        With `may_copy`, XLA will put a copy between them if both are needed at once.
+        """
         kept, gone = self._buffers.get(first), self._buffers.get(second)
         if not kept or not gone or kept is gone or kept.space != gone.space:
-            return
+            return kept is gone
         kinds = {kept.kind, gone.kind}
         if kinds & {"argument", "constant"} or kept.kind == gone.kind != "temporary":
-            return
+            return False
+        if may_copy and not self._has_copies and _interfere(kept, gone):
+            return False
         if len(kept.values) < len(gone.values):
             kept, gone = gone, kept
         kept.kind = "donated argument" if "donated argument" in kinds else "result" if "result" in kinds else kept.kind
         kept.bytes = max(kept.bytes, gone.bytes)
         kept.values += gone.values
         self._buffers.update(dict.fromkeys(gone.values, kept))
+        return True
 
     def _all(self) -> list[Buffer]:
         return list(dict.fromkeys(self._buffers.values()))
@@ -285,6 +299,23 @@ class _Assignment:
         for buffer in buffers:
             buffer.values.sort(key=lambda value: value.start)
         return buffers
+
+
+def _interfere(first: Buffer, second: Buffer) -> bool:
+    """Whether one holds a value that is still needed when the other's is written."""
+    longest: dict[Buffer, Lifetime] = {}
+    values = sorted(((value, each) for each in (first, second) for value in each.values), key=lambda pair: pair[0].start)
+    for new, buffer in values:
+        old = longest.get(second if buffer is first else first)
+        if old and old.end >= new.start and not (old.end == new.start and _takes_over(old, new)):
+            return True
+        if buffer not in longest or new.end >= longest[buffer].end:
+            longest[buffer] = new
+    return False
+
+
+def _takes_over(old: Lifetime, new: Lifetime) -> bool:
+    return old is new.updates or old in new.replaces or new.inst.op.name in RUNS_KERNELS
 
 
 def _can_follow(old: Lifetime, new: Lifetime) -> bool:

@@ -1,10 +1,14 @@
 """What XLA:GPU does to one device's program before it fuses, as far as that decides which arrays are stored."""
 
+import math
+
+from hlotool.ir import attrs as a
 from hlotool.ir.common import NO_COMMON
 from hlotool.ir.effects import Effects
-from hlotool.ir.graph import Computation, Inst
+from hlotool.ir.graph import Computation, Inst, Instruction
 from hlotool.ir.op import Trait
 from hlotool.ir.rewriter import Rewriter
+from hlotool.ir.shape import Shape
 from hlotool.passes.analysis.calls import kernel_computations
 from hlotool.passes.analysis.manual import is_marker
 from hlotool.passes.estimate.propagation import is_annotation
@@ -28,6 +32,8 @@ def lower(sketch: Sketch) -> None:
     for computation in computations:
         _tidy(computation, effects)
         for inst in computation.instructions:
+            if inst.op.name == "dot" and _multiply_and_sum(sketch, inst):
+                continue
             if inst.op.name == "reshape" or (inst.op.name == "transpose" and len(transposition(inst).dims) < 2):
                 sketch.turn_into(inst, "bitcast", inst.operands)
             elif Trait.PRODUCT in inst.op.traits:
@@ -50,6 +56,35 @@ def _strip(sketch: Sketch, inst: Inst) -> None:
     elif is_annotation(inst) or (is_marker(inst) and len(inst.operands) == 1):
         inst.parent.replace_uses(inst, inst.operands[0])
         inst.parent.remove(inst)
+
+
+def _multiply_and_sum(sketch: Sketch, dot: Instruction[a.Dot]) -> bool:
+    """A product with a vector, or one that sums over nothing, becomes ordinary ops, which fuse. Return whether so."""
+    attrs, (lhs, rhs) = dot.attrs, dot.operands[:2]
+    sides = [
+        (lhs, attrs.lhs_batch_dims + attrs.lhs_contracting_dims),
+        (rhs, attrs.rhs_batch_dims + attrs.rhs_contracting_dims),
+    ]
+    if math.prod(lhs.shape.dims[axis] for axis in attrs.lhs_contracting_dims) == 1:
+        sketch.turn_into(dot, "multiply", [_spread(sketch, each, dot.shape) for each in (lhs, rhs)])
+        return True
+    for (vector, own), (matrix, shared) in (sides, sides[::-1]):
+        if vector.shape.size == math.prod(vector.shape.dims[axis] for axis in own):
+            product = sketch.add(dot, "multiply", [matrix, _spread(sketch, vector, matrix.shape)], matrix.shape)
+            summed = shared[len(attrs.lhs_batch_dims) :]
+            kept = tuple(size for axis, size in enumerate(matrix.shape.dims) if axis not in summed)
+            total = sketch.sum(dot, product, summed, Shape(dot.shape.element_type, kept))
+            sketch.turn_into(dot, "bitcast", [total])
+            return True
+    return False
+
+
+def _spread(sketch: Sketch, value: Inst, shape: Shape) -> Inst:
+    """Which dimensions it is repeated along has no bearing on memory."""
+    flat = sketch.add(value, "bitcast", [value], Shape(value.shape.element_type, (value.shape.size,)))
+    rows = Shape(value.shape.element_type, (shape.size // max(value.shape.size, 1), value.shape.size))
+    repeated = sketch.add(value, "broadcast", [flat], rows, a.Broadcast(dimensions=(1,)))
+    return sketch.add(value, "bitcast", [repeated], Shape(value.shape.element_type, shape.dims))
 
 
 def _read_by_product(product: Inst, operand: Inst) -> Inst:

@@ -5,9 +5,10 @@ from typing import Any
 
 from hlotool.ir import attrs as a
 from hlotool.ir.common import NO_COMMON
-from hlotool.ir.cursor import Cursor
+from hlotool.ir.cursor import Cursor, scalar_computation
 from hlotool.ir.effects import Effects
 from hlotool.ir.graph import Computation, Inst, Module, Names
+from hlotool.ir.literal import Literal
 from hlotool.ir.ops import OPS
 from hlotool.ir.shape import Shape
 from hlotool.passes.analysis.calls import callees_of, kernel_computations, reached
@@ -27,6 +28,7 @@ class Sketch:
             bodies[computation] = inliner.flatten(computation) if computation in runs_kernels else computation
         self.module = original.clone(bodies)
         by_name = {inst.name: inst for inst in original.instructions()}
+        self._adders: dict[Shape, Computation] = {}
         self.origins: dict[Inst, Inst] = {}
         flattened = (each for each in original.computations if each in bodies)
         for written, copy in zip(flattened, self.module.computations, strict=True):
@@ -43,6 +45,15 @@ class Sketch:
 
     def twin(self, inst: Inst, operands: Sequence[Inst], shape: Shape) -> Inst:
         return self.add(inst, inst.op.name, operands, shape, inst.attrs)
+
+    def sum(self, origin: Inst, value: Inst, dimensions: tuple[int, ...], shape: Shape) -> Inst:
+        scalar = Shape(shape.element_type)
+        if scalar not in self._adders:
+            self._adders[scalar] = scalar_computation("sum", "add", [scalar, scalar], fresh=self._names.fresh)
+            self.module.computations.insert(0, self._adders[scalar])
+        zero = self.add(origin, "constant", [], scalar, a.Constant(literal=Literal(scalar, (0,))))
+        attrs = a.Reduce(dimensions=tuple(sorted(dimensions)), to_apply=self._adders[scalar])
+        return self.add(origin, "reduce", [value, zero], shape, attrs)
 
     def collective(self, value: Inst, shape: Shape) -> Inst:
         """A stand-in for whatever moves a value between devices: it fuses with nothing, and makes a new array."""
