@@ -214,9 +214,11 @@ class _Assignment:
         self._mark(leaves(tuple(timeline.arguments)), "argument")
         self._mark((argument for argument, _ in donations), "donated argument")
         self._has_copies = has_copies
+        updated: set[Lifetime] = set()  # one array of zeros may start several parts of a loop's state
         for value in self._values:
             old = value.updates
-            if old and (has_copies or old.end <= value.start):
+            if old and (has_copies or (old.end <= value.start and old not in updated)):
+                updated.add(old)
                 self._join(old, value)
         for first, second in timeline.joined:
             self._join(first, second, may_copy=True)

@@ -1,10 +1,12 @@
 """How a kernel reads one of its operands, and how that changes when kernels are joined."""
 
+from collections.abc import Iterable
 from enum import IntEnum
 from functools import lru_cache
 
 from hlotool.ir.graph import Inst
 from hlotool.ir.op import Trait
+from hlotool.ir.python_values import python_value
 from hlotool.ir.shape import Shape
 from hlotool.passes.analysis.cost import read_ratio
 
@@ -99,15 +101,25 @@ def depends_on_indices(inst: Inst) -> bool:
     return inst.op.name in _INDEXED
 
 
-def window_pattern(sizes: tuple[int, ...], starts: tuple[Inst, ...]) -> int:
-    """The pattern of a dynamic-slice, which a dynamic-update-slice at the same place writes."""
-    return hash((sizes, starts))
+def window_pattern(sizes: tuple[int, ...], starts: Iterable[Inst | int]) -> int:
+    """The pattern of a slice or a dynamic-slice, which a dynamic-update-slice at the same place writes."""
+    return hash((sizes, *map(_known_start, starts)))
+
+
+def _known_start(start: Inst | int) -> object:
+    """As text, since -1 and -2 have one hash."""
+    if isinstance(start, int):
+        return str(start)
+    is_number = start.op.name == "constant" and start.shape.is_scalar and not start.attrs.literal.is_elided
+    return str(python_value(start.attrs.literal)) if is_number else start
 
 
 def _pattern(inst: Inst, index: int) -> int:
     opcode = inst.op.name
     if opcode == "dynamic-slice" and index == 0:
         return window_pattern(inst.shape.dims, inst.operands[1:])
+    if opcode == "slice" and all(each.stride == 1 for each in inst.attrs.slice):
+        return window_pattern(inst.shape.dims, [each.start for each in inst.attrs.slice])
     which = inst.operands[1] if opcode == "gather" else None
     attrs = inst.attrs.dimensions if opcode == "reduce" else None if inst.op.call_fields else inst.attrs
     return hash((opcode, attrs, index, inst.shape.dims, inst.operands[index].shape.dims, which))

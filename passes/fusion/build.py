@@ -1,6 +1,6 @@
 """From groups to a new module with fusion instructions."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from hlotool.ir.attrs import Fusion, GetTupleElement
@@ -26,9 +26,13 @@ class FusedKernel(NamedTuple):
 
 
 class FusedModuleBuilder:
-    """Takes the old module's computations in their order, callees first. It never changes them."""
+    """Takes the old module's computations in their order, callees first. It never changes them.
 
-    def __init__(self, module: Module, names: Names) -> None:
+    With `merges`, equal instructions that meet in a fusion are built once, as XLA:GPU has it today.
+    """
+
+    def __init__(self, module: Module, names: Names, merges: bool) -> None:
+        self._merges = merges
         self._module = module
         self._names = names
         self._built: dict[Computation, Computation] = {}
@@ -99,9 +103,15 @@ class FusedModuleBuilder:
         body = Computation(names.fresh("fused_computation"), thread)
         cursor, taken = Cursor(body, names.fresh), set[str]()
         values = {each: cursor.parameter(at, each.shape, f"param_{at}") for at, each in enumerate(operands)}
+        made: dict[Hashable, Inst] = {}
 
         def move(inst: Inst, arguments: list[Inst]) -> Inst:
-            return self._move(inst, arguments, body, taken)
+            if not self._merges or inst.common.sharding or (inst.op.name == "constant" and inst.attrs.literal.is_elided):
+                return self._move(inst, arguments, body, taken)
+            key = inst.op, inst.shape, inst.attrs, *arguments
+            if key not in made:
+                made[key] = self._move(inst, arguments, body, taken)
+            return made[key]
 
         # Fusions with several results, whose elements become results of the new one.
         fusions = members if len(group.outputs) > 1 else ()

@@ -73,7 +73,7 @@ def run_unchecked(module: Module, policy: str, gpu: str, passes: Sequence[str]) 
         bodies = _flat_kernel_computations(module, inliner, closed, "inline" in passes)
     else:
         bodies = {each: each for each in module.computations if each not in closed}
-    builder = FusedModuleBuilder(module, names)
+    builder = FusedModuleBuilder(module, names, merges=policy == "priority")
     aliases = result_aliases(module) if module.header.is_scheduled else {}
     fused: list[FusedComputation] = []
     for computation in module.computations:

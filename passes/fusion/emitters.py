@@ -1,6 +1,7 @@
 """The kinds of GPU kernel that XLA emits, the instruction that decides the kind, and the size of the launch."""
 
 import math
+from collections.abc import Iterable
 from enum import IntEnum
 from itertools import groupby
 from typing import NamedTuple
@@ -13,7 +14,9 @@ from hlotool.ir.shape import Shape
 
 WARP = 32
 _BLOCK = 128  # threads, in a loop kernel
-_LEAST_TILED_SIDE = 4
+_LEAST_TILED_SIDE = 16  # or half as much, with this area:
+_LEAST_TILED_AREA = 8192
+_WORD_BYTES = 4
 _MOST_CONCATENATED = 4
 _ELEMENTWISE = opcodes_with(Trait.ELEMENTWISE)
 
@@ -132,6 +135,19 @@ def _major_first(shape: Shape) -> list[int]:
     return [axis for axis in reversed(shape.minor_to_major) if shape.dims[axis] != 1]
 
 
+def launched_with(hero: Hero, operands: Iterable[Inst]) -> Hero:
+    """The launch of a kernel with these operands. Each thread of a column reduction takes more of narrow elements."""
+    if not isinstance(hero.form, Reduction) or hero.form.is_row:
+        return hero
+    outer, _, inner = hero.form.dims
+    is_narrow = any(0 < each.shape.element_type.bytes < _WORD_BYTES for each in operands)
+    return hero._replace(blocks=outer * _parts(inner, 4 * WARP)) if is_narrow and inner % 4 == 0 and inner >= 4 * WARP else hero
+
+
+def loop_over(elements: int) -> Hero:
+    return _loop(Emitter.LOOP, elements)
+
+
 def _loop(emitter: Emitter, elements: int) -> Hero:
     return Hero(emitter, elements, _parts(elements, _BLOCK), min(max(elements, 1), _BLOCK))
 
@@ -148,13 +164,21 @@ def _transpose_hero(inst: Inst) -> Hero | None:
     dims, element = form.dims, inst.shape.element_type.bytes
     if form.permutation[-1] == len(dims) - 1:  # whole rows move, and they count as elements if they are short
         element *= dims[-1]
-        is_tiled = element <= 8 and element * min(dims[-2], dims[form.permutation[-2]]) >= _LEAST_TILED_SIDE
+        sides = dims[-2], dims[form.permutation[-2]]
+        is_tiled = element <= 8 and element * min(sides) >= _LEAST_TILED_SIDE
+        others = math.prod(dims[:-1]) // max(math.prod(sides), 1)
     else:
-        is_tiled = min(dims[-1], dims[form.permutation[-1]]) >= _LEAST_TILED_SIDE
-    size, tile = inst.shape.size, WARP * WARP
-    return (
-        Hero(Emitter.TRANSPOSE, size, _parts(size, tile), _BLOCK, form, (tile + WARP) * element) if is_tiled else None
-    )
+        sides = dims[-1], dims[form.permutation[-1]]
+        is_large = min(sides) >= _LEAST_TILED_SIDE // 2 and math.prod(sides) >= _LEAST_TILED_AREA
+        is_tiled = min(sides) >= _LEAST_TILED_SIDE or is_large
+        others = math.prod(dims) // max(math.prod(sides), 1)
+    if not is_tiled:
+        return None
+    # Narrow elements are packed into words, so that a tile has more of them.
+    packed = max(_WORD_BYTES // max(element, 1), 1)
+    side = WARP * (packed if not any(each % packed for each in sides) else 1)
+    blocks = max(others, 1) * _parts(sides[0], side) * _parts(sides[1], side)
+    return Hero(Emitter.TRANSPOSE, inst.shape.size, blocks, _BLOCK, form, (WARP * WARP + WARP) * element)
 
 
 def _reduction_hero(reduce: Instruction[a.Reduce]) -> Hero | None:

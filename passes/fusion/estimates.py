@@ -13,11 +13,12 @@ from hlotool.ir.op import Trait
 from hlotool.ir.ops import opcodes_with
 from hlotool.passes.analysis.cost import read_ratio, update_bytes, updated_in_place
 from hlotool.passes.fusion.cycles import cycles
-from hlotool.passes.fusion.emitters import Emitter, Heroes, Reach, heroes_of, reach_through, transposition
+from hlotool.passes.fusion.emitters import Emitter, Heroes, Reach, heroes_of, loop_over, reach_through, transposition
 from hlotool.passes.fusion.reasons import SIGNIFICANT_REDUCE
 from hlotool.passes.fusion.tiling import can_be_tiled, is_tiled_fusion
 
 _SAME_SPACE = opcodes_with(Trait.ELEMENTWISE | Trait.TUPLING)
+_SAME_ORDER = opcodes_with(Trait.ELEMENTWISE) | {"bitcast", "constant", "parameter"}
 _ROOT_SPACE, _OWN_SPACE = 0, 1  # that of the kernel's result, and the one that starts at the operand itself
 _MOST_SPACES = 16  # past this they are only summed
 _HUGE = 1e60
@@ -60,7 +61,7 @@ class Estimate:
 
     __slots__ = (
         "can_be_tiled", "code_size", "cycles", "heroes", "is_tiled", "lone", "moves_elements", "reduces_much",
-        "reductions", "shared_bytes", "strides", "usages", "version", "written_bytes",
+        "reductions", "reindexings", "shared_bytes", "strides", "target", "usages", "version", "written_bytes",
     )  # fmt: skip
 
     def __init__(self, inst: Inst) -> None:
@@ -70,6 +71,7 @@ class Estimate:
         self.version = 0
         self.cycles = float(cycles(inst))
         self.code_size = 1.0
+        self.reindexings = int(opcode not in _SAME_ORDER)  # how many of its ops are not elementwise
         self.heroes: Heroes = heroes_of(inst)
         hero = self.heroes.chosen
         self.shared_bytes, self.reductions = hero.shared_bytes, int(hero.emitter is Emitter.REDUCTION)
@@ -82,6 +84,7 @@ class Estimate:
         self.strides = bool(permutation) and permutation[-1] != len(permutation) - 1 and not _is_made_up(inst)
         self.is_tiled, self.can_be_tiled = False, can_be_tiled(inst)
         self.written_bytes = _written_bytes(inst)
+        self.target = inst.operands[0] if opcode == "dynamic-update-slice" else None
         self.usages: dict[Inst, Usage] = {}
         reach = reach_through(inst)
         for index, operand in enumerate(inst.operands):
@@ -114,12 +117,20 @@ class Estimate:
             found[operand] = _both(usages.get(operand), usage)
         return found
 
+    def heroes_with(self, value: Inst, producer: "Estimate") -> Heroes:
+        """An update runs over its own elements only while its target is in memory. Else it writes the whole result."""
+        heroes = self.heroes
+        if value is self.target and not _keeps_in_place(value, producer):
+            heroes = heroes._replace(plain=loop_over(heroes.plain.extent))
+        return heroes.with_producer(producer.heroes, self.usages[value].reach)
+
     def absorb(self, value: Inst, producer: "Estimate") -> None:
         """Copy the producer of an operand into this kernel."""
-        changed = self.usages_with(value, producer)
+        changed, self.heroes = self.usages_with(value, producer), self.heroes_with(value, producer)
+        if value is self.target:
+            self.target = value.operands[0] if _keeps_in_place(value, producer) else None
         outer = self.usages.pop(value)
         self.usages.update(changed)
-        self.heroes = self.heroes.with_producer(producer.heroes, outer.reach)
         self._add(producer, outer.reads, outer.copies)
 
     def join(self, other: "Estimate", values: list[Inst]) -> None:
@@ -143,11 +154,16 @@ class Estimate:
         self.code_size = min(self.code_size + copies * other.code_size, _HUGE)
         self.shared_bytes += other.shared_bytes
         self.reductions += other.reductions
+        self.reindexings += other.reindexings
         self.reduces_much |= other.reduces_much
         self.moves_elements |= other.moves_elements
         self.strides |= other.strides
         self.is_tiled |= other.is_tiled
         self.can_be_tiled &= other.can_be_tiled
+
+
+def _keeps_in_place(value: Inst, producer: Estimate) -> bool:
+    return value.op.name == "bitcast" and producer.lone is value
 
 
 def estimate_of(inst: Inst) -> Estimate:
@@ -164,6 +180,8 @@ def _of_fusion(fusion: Instruction[a.Fusion]) -> Estimate:
         if inst in estimate.usages and inst.op.name != "parameter":
             estimate.absorb(inst, Estimate(inst))
     inner, estimate.usages = estimate.usages, {}
+    if estimate.target:
+        estimate.target = dict(zip(body.parameters, fusion.operands, strict=False)).get(estimate.target)
     for parameter, operand in zip(body.parameters, fusion.operands, strict=False):
         usage = inner.get(parameter) or _usage({}, Reach.OTHER)
         estimate.usages[operand] = _both(estimate.usages.get(operand), usage)

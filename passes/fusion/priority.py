@@ -242,12 +242,17 @@ class Priority:
         return kernels.why_over_budget(producer, consumer) or why_too_many_operands(producer, consumer, True)
 
     def _why_not_in_place(self, producer: Group, consumer: Group) -> Refusal | None:
-        """An update may read its own target only at the very elements that it writes."""
+        """An update may read its own target only at the very elements that it writes.
+
+        XLA sees that only of a producer that is elementwise but for the one slice.
+        """
         target, window = self._kernels.in_place[consumer]
+        reindexings = self._kernels.of(producer).reindexings
         if target is producer.root:
-            is_safe = self._emitter(consumer) is not Emitter.SCATTER
+            is_safe = self._emitter(consumer) is not Emitter.SCATTER and not reindexings
         elif target in producer.operands:
-            is_safe = list(compose(consumer.operands[producer.root], producer.operands[target]).patterns) == [window]
+            access = compose(consumer.operands[producer.root], producer.operands[target])
+            is_safe = list(access.patterns) == [window] and reindexings <= 1
         else:
             is_safe = True
         return None if is_safe else Refusal(Reason.IN_PLACE_UNSAFE, target)

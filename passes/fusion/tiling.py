@@ -10,9 +10,11 @@ from hlotool.ir.graph import Inst, Instruction
 from hlotool.ir.op import Trait
 from hlotool.ir.ops import opcodes_with
 from hlotool.ir.shape import Shape
+from hlotool.passes.fusion.access import minor_axis
 from hlotool.passes.fusion.cycles import cycles
 
 MOST_TILE_ELEMENTS = 16384  # the largest power of two that fits the registers which XLA grants a block
+_USUAL_ELEMENTS = 2048  # of the tiles that XLA picks for rows that are shorter
 _MOST_STEPS = 512  # pairs of an instruction and a tile, so that growing a kernel is not quadratic
 _KIND = "__triton"
 
@@ -35,6 +37,8 @@ class Tiling(NamedTuple):
     largest: int  # the elements of the largest tile
     cycles: float
     read_bytes: list[tuple[Inst, int, int]]
+    written_run: int  # the bytes of the result's tile that lie side by side
+    across: frozenset[int]  # the result's dimensions along which some operand's rows run
 
     @property
     def warps(self) -> int:
@@ -70,16 +74,34 @@ def _has_tile_rule(inst: Inst) -> bool:
 def tilings(root: Inst, operands: Container[Inst]) -> Iterator[Tiling]:
     """A few ways to tile the kernel between a root and its operands, of those that fit the registers."""
     shape = root.shape
-    row = _padded(shape.dims[shape.minor_to_major[0]]) if shape.dims else 1
-    for elements in dict.fromkeys((min(max(row, 2048), MOST_TILE_ELEMENTS), MOST_TILE_ELEMENTS, row, 32, 1)):
-        sizes = [1] * shape.rank
-        for axis in shape.minor_to_major:
+    minor = minor_axis(shape)
+    row = 1 if minor is None else _padded(shape.dims[minor])
+    across: set[int] = set()
+    for elements in dict.fromkeys((min(max(row, _USUAL_ELEMENTS), MOST_TILE_ELEMENTS), MOST_TILE_ELEMENTS, row, 32, 1)):
+        if found := _tiling(root, operands, _filled(shape, elements, {})):
+            yield found
+            across |= found.across - {minor}
+            has_rows = minor is not None and found.sizes[minor] == row
+            if found.blocks >= 256 and found.largest >= _USUAL_ELEMENTS and has_rows:
+                break  # whole rows, and enough blocks for every core
+    # Behind a transpose, rows are read and reduced along another dimension than they are written.
+    for axis in sorted(across):
+        whole = _padded(shape.dims[axis])
+        for length in dict.fromkeys((whole, min(whole, 32))):
+            for elements in dict.fromkeys(min(length * width, MOST_TILE_ELEMENTS) for width in (1, 8, 16, 32, 64)):
+                if found := _tiling(root, operands, _filled(shape, elements, {axis: length})):
+                    yield found
+
+
+def _filled(shape: Shape, elements: int, given: dict[int, int]) -> tuple[int, ...]:
+    """The sizes of a tile that has the given lengths, and the rest of its elements as far minor as they fit."""
+    sizes = dict(given)
+    elements = max(elements // math.prod(given.values()), 1)
+    for axis in shape.minor_to_major:
+        if axis not in sizes:
             sizes[axis] = min(_padded(shape.dims[axis]), elements)
             elements //= sizes[axis]
-        if found := _tiling(root, operands, tuple(sizes)):
-            yield found
-            if found.blocks >= 256 and found.largest >= 2048 and sizes[shape.minor_to_major[0]] == row:
-                return  # whole rows, and enough blocks for every core
+    return tuple(sizes[axis] for axis in range(shape.rank))
 
 
 def _padded(size: int) -> int:
@@ -91,7 +113,7 @@ def _tiling(root: Inst, operands: Container[Inst], sizes: tuple[int, ...]) -> Ti
     # The third of each is the fusion that the instruction is in, if the kernel holds one.
     pending: list[tuple[Inst, Tile, Inst | None]] = [(root, tuple((size, at) for at, size in enumerate(sizes)), None)]
     seen: set[tuple[Inst, Tile]] = set()
-    largest, total, reads = 1, 0.0, []
+    largest, total, reads, across = 1, 0.0, [], set[int]()
     while pending:
         inst, tile, fusion = pending.pop()
         tile = tuple([(n, None) if part[0] >= n else part for part, n in zip(tile, inst.shape.dims, strict=True)])
@@ -105,7 +127,9 @@ def _tiling(root: Inst, operands: Container[Inst], sizes: tuple[int, ...]) -> Ti
         if largest > MOST_TILE_ELEMENTS or len(seen) > _MOST_STEPS:
             return None
         if inst in operands:
-            element = inst.shape.element_type.bytes
+            element, minor = inst.shape.element_type.bytes, minor_axis(inst.shape)
+            if minor is not None and inst.shape.size >= root.shape.size:
+                across.update(_source_axis(tile[minor][1]))
             reads.append(
                 (inst, blocks * math.prod([size for size, _ in tile]) * element, _run(inst.shape, tile) * element)
             )
@@ -114,7 +138,16 @@ def _tiling(root: Inst, operands: Container[Inst], sizes: tuple[int, ...]) -> Ti
         else:
             total += padded * cycles(inst) / max(inst.shape.size, 1)
             pending += [(operand, _operand_tile(inst, tile, operand), fusion) for operand in inst.operands]
-    return Tiling(sizes, max(blocks, 1), largest, total * blocks, reads)
+    clipped = tuple((min(size, length), None) for size, length in zip(sizes, root.shape.dims, strict=True))
+    written_run = _run(root.shape, clipped) * root.shape.element_type.bytes
+    return Tiling(sizes, max(blocks, 1), largest, total * blocks, reads, written_run, frozenset(across))
+
+
+def _source_axis(label: object) -> list[int]:
+    """The dimension of the kernel's result that a label began as, if any. Slices wrap it."""
+    while isinstance(label, tuple):
+        label = label[0]
+    return [label] if isinstance(label, int) else []
 
 
 def _run(shape: Shape, tile: Tile) -> int:

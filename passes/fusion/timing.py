@@ -6,7 +6,7 @@ from functools import lru_cache, partial
 from hlotool.ir.graph import Inst
 from hlotool.passes.analysis.cost import update_bytes
 from hlotool.passes.analysis.gpus import Gpu
-from hlotool.passes.fusion.emitters import WARP, Emitter, Hero
+from hlotool.passes.fusion.emitters import WARP, Emitter, Hero, launched_with
 from hlotool.passes.fusion.estimates import Estimate
 from hlotool.passes.fusion.reasons import MOST_OPERANDS
 from hlotool.passes.fusion.tiling import Tiling, tilings
@@ -31,7 +31,7 @@ class Timer:
         self._read_totals: dict[Estimate, tuple[tuple[int, int, bool], float]] = {}
 
     def seconds(self, kernel: Estimate) -> float:
-        hero = kernel.heroes.chosen
+        hero = launched_with(kernel.heroes.chosen, kernel.usages)
         strides = kernel.strides and hero.emitter is not Emitter.TRANSPOSE
         if kernel.lone is None or len(kernel.usages) > MOST_OPERANDS:
             return self._combined(kernel.cycles, hero, self._reading(kernel, hero, strides), kernel.written_bytes)
@@ -50,7 +50,8 @@ class Timer:
     def seconds_fused(self, consumer: Estimate, value: Inst, producer: Estimate, also_written: int = 0) -> float:
         """With the producer of `value` copied into the consumer."""
         outer, lone = consumer.usages[value], consumer.lone
-        hero = consumer.heroes.with_producer(producer.heroes, outer.reach).chosen
+        operands = (each for kernel in (consumer, producer) for each in kernel.usages if each is not value)
+        hero = launched_with(consumer.heroes_with(value, producer).chosen, operands)
         strides = (consumer.strides or producer.strides) and hero.emitter is not Emitter.TRANSPOSE
         if hero.emitter is Emitter.REDUCTION and producer.heroes.reduction and consumer.heroes.reduction:
             strides = True
@@ -82,12 +83,13 @@ class Timer:
         used: dict[Inst, float] = {}
         for operand, size, run in tiling.read_bytes:
             sizes[operand] = sizes.get(operand, 0) + min(size, _HUGE)
-            used[operand] = min(used.get(operand, 1.0), max(run, 1) / (-(-max(run, 1) // _LINE_BYTES) * _LINE_BYTES))
+            used[operand] = min(used.get(operand, 1.0), _used_of_lines(run))
         reading = sum(
             self._read_lines(each.shape.byte_size, size, tiling.blocks, used[each]) for each, size in sizes.items()
         )
         hero = Hero(Emitter.LOOP, root.shape.size, tiling.blocks, tiling.warps * WARP)
-        return self._combined(tiling.cycles, hero, reading, root.shape.byte_size)
+        written = min(root.shape.byte_size, _HUGE) / _used_of_lines(tiling.written_run)
+        return self._combined(tiling.cycles, hero, reading, round(written))
 
     def _reading(self, kernel: Estimate, hero: Hero, strides: bool) -> float:
         """Of all operands. It is remembered, since each of a kernel's producers asks in turn."""
@@ -106,6 +108,11 @@ class Timer:
         shape = operand.shape
         used = (shape.element_type.bytes or 4) / _LINE_BYTES if strides else 1.0
         return self._read_lines(shape.byte_size, size, blocks, used)
+
+
+def _used_of_lines(run: int) -> float:
+    """The part of the lines that are moved which a run of so many bytes fills."""
+    return max(run, 1) / (-(-max(run, 1) // _LINE_BYTES) * _LINE_BYTES)
 
 
 def _combined_seconds(gpu: Gpu, cycles: float, hero: Hero, reading: float, written_bytes: int) -> float:
