@@ -207,7 +207,7 @@ class MultiOutput:
 
 def _by_preference(groups: Iterable[Group]) -> list[Group]:
     """Fusions with several results first, then other fusions, so that lone instructions are left for later joins."""
-    return sorted(groups, key=lambda group: (not _has_several_results(group), not group.kind, group.position))
+    return sorted(groups, key=lambda group: (not _has_several_results(group), not group.kind))
 
 
 def _has_several_results(group: Group) -> bool:

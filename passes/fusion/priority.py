@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from heapq import heappop, heappush
 from itertools import count
+from typing import NamedTuple
 
 from hlotool.ir.graph import Inst
 from hlotool.passes.analysis.gpus import LAUNCH_SECONDS, Gpu
@@ -17,7 +18,7 @@ from hlotool.passes.fusion.multi_output import MultiOutput
 from hlotool.passes.fusion.reasons import MOST_OPERANDS, Reason, Refusal, over_limit
 from hlotool.passes.fusion.timing import TICKS_PER_SECOND
 
-_MANY = 16  # users or operands
+_MANY = 32  # users or operands
 _MOST_COPIED = 512  # into one fusion; or each part of a backward pass recomputes the whole forward pass
 
 
@@ -28,6 +29,22 @@ class _Edge:
     versions: tuple[int, int]
     refusal: Refusal | None = None
     seconds: float | None = None  # of the consumer with the producer in it, once that was needed
+
+
+@dataclass(slots=True)
+class _Score:
+    """A producer's gain in seconds, with the terms that can be taken out of it again: its own, and some users'."""
+
+    gain: float
+    own: float
+    by_user: dict[Group, float]
+
+
+class _Step(NamedTuple):
+    """A producer has just gone into these consumers."""
+
+    producer: Group
+    consumers: set[Group]
 
 
 class Priority:
@@ -46,6 +63,7 @@ class Priority:
         self._ages: dict[Group, int] = {}  # of new fusions; among equal gains XLA takes the youngest first
         self._first_age = len(graph.owner)
         self._stale: dict[Group, None] = {}
+        self._scores: dict[Group, _Score] = {}
         self._edges: dict[tuple[Group, Group], _Edge] = {}
         self._verdicts: dict[Group, Refusal] = {}
 
@@ -88,12 +106,12 @@ class Priority:
         figures = (("unfused_us", apart * 1e6), ("fused_us", fused * 1e6))
         return Refusal(Reason.SLOWER if fused > apart else Reason.TOO_LATE, figures=figures)
 
-    def _score(self, producers: Iterable[Group]) -> None:
+    def _score(self, producers: Iterable[Group], step: _Step | None = None) -> None:
         for producer in producers:
+            is_queued = self._ticket_of.pop(producer, None) is not None and producer not in self._stale
             self._stale.pop(producer, None)
-            self._ticket_of.pop(producer, None)
             if producer.profile.in_priority or producer.kind:
-                gain = self._gain(producer) if self._graph.is_live(producer) else -math.inf
+                gain = self._gain(producer, step if is_queued else None) if self._graph.is_live(producer) else -math.inf
                 if gain >= 0:
                     ticket = self._ticket_of[producer] = next(self._tickets)
                     heappush(self._queue, (-gain, -self._ages.get(producer, producer.position), ticket, producer))
@@ -114,6 +132,7 @@ class Priority:
             for consumer in consumers:
                 if not consumer.kind:
                     self._ages[consumer] = self._first_age + len(self._ages)
+                    self._scores.pop(consumer, None)
                 self._kernels.absorb(consumer, producer)
                 # All its operands see a new user; but one concatenate can have thousands.
                 operands = consumer.operands if len(consumer.operands) <= MOST_OPERANDS else producer.operands
@@ -127,7 +146,7 @@ class Priority:
                 if len(graph.users[consumer.root]) > _MANY:
                     changed.pop(consumer, None)
                     self._stale[consumer] = None
-            self._score(changed)
+            self._score(changed, _Step(producer, set(consumers)))
 
     def _pull_in_constants(self) -> None:
         graph = self._graph
@@ -137,7 +156,7 @@ class Priority:
                     if not self._why_not_edge(constant, user):
                         self._kernels.absorb(user, constant)
 
-    def _gain(self, producer: Group) -> float:
+    def _gain(self, producer: Group, step: _Step | None = None) -> float:
         """In ticks. Constants come last, since they would change every cost, and views first, since they are free."""
         users = self._graph.users[producer.root]
         if not users or producer.opcode == "constant" or self._why_not_producer(producer):
@@ -148,20 +167,43 @@ class Priority:
             return -math.inf
         if producer.opcode == "reshape":  # XLA will have made it a bitcast
             return math.inf
-        apart, fused = self._seconds(producer)
-        return round((apart - fused) * TICKS_PER_SECOND)
+        return round(self._rescored(producer, step).gain * TICKS_PER_SECOND)
+
+    def _rescored(self, producer: Group, step: _Step | None) -> _Score:
+        """After a step, XLA renews only the terms of the users that changed, even if the producer has grown too.
+
+        The others' then stay in the gain for good, which is why it copies a growing chain of cheap ops so freely.
+        """
+        users, score = self._graph.users[producer.root], self._scores.get(producer)
+        renewed = [user for user in users if user in step.consumers] if step else []
+        if not (step and score and renewed):
+            score = self._scores[producer] = _Score(0.0, 0.0, {})
+            renewed = list(users)
+        else:
+            score.gain -= sum(score.by_user.pop(user, 0.0) for user in (*renewed, step.producer))
+            if producer in step.consumers:
+                score.by_user.clear()
+        own = LAUNCH_SECONDS + self._kernels.seconds(producer)
+        score.gain, score.own = score.gain + own - score.own, own
+        for user in renewed:
+            score.by_user[user] = self._kernels.seconds(user) - self._seconds_fused(producer, user)
+            score.gain += score.by_user[user]
+        return score
 
     def _seconds(self, producer: Group) -> tuple[float, float]:
         """The time of a producer and its users as they are, and with the producer copied into each."""
         kernels = self._kernels
         apart, fused = LAUNCH_SECONDS + kernels.seconds(producer), 0.0
         for user in self._graph.users[producer.root]:
-            edge = self._edge(producer, user)
-            if edge.seconds is None:  # also for a bitcast, which refuses but which XLA times like any other user
-                edge.seconds = kernels.timer.seconds_fused(kernels.of(user), producer.root, kernels.of(producer))
             apart += LAUNCH_SECONDS + kernels.seconds(user)
-            fused += LAUNCH_SECONDS + edge.seconds
+            fused += LAUNCH_SECONDS + self._seconds_fused(producer, user)
         return apart, fused
+
+    def _seconds_fused(self, producer: Group, user: Group) -> float:
+        kernels, edge = self._kernels, self._edge(producer, user)
+        if edge.seconds is None:  # also for a bitcast, which refuses but which XLA times like any other user
+            edge.seconds = kernels.timer.seconds_fused(kernels.of(user), producer.root, kernels.of(producer))
+        return edge.seconds
 
     def _why_not_producer(self, producer: Group) -> Refusal | None:
         value = producer.root
