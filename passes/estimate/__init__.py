@@ -12,10 +12,12 @@ from hlotool.passes.estimate.ordering import ORDERS
 from hlotool.passes.estimate.partition import partition
 from hlotool.passes.estimate.sketch import Sketch
 from hlotool.passes.fusion.driver import Outcome, is_optimised, run_unchecked
+from hlotool.passes.fusion.priority import FOREGONE
 
 # XLA:GPU's peak over the estimate's, at the least and the most, on the programs of docs/memory.md.
 MEASURED_RANGE = (0.8, 1.25)
 _QUICK_INSTRUCTIONS = 2000  # about half a second
+_MANY_INSTRUCTIONS = 10_000  # past this, scoring every fusion would take several seconds
 
 
 def plan_memory(module: Module, *, is_global: bool, gpu: str = "h100") -> MemoryPlan:
@@ -29,8 +31,10 @@ def plan_memory(module: Module, *, is_global: bool, gpu: str = "h100") -> Memory
         sketch = Sketch(module)
         if is_global:
             partition(sketch)
-        passes = ("priority", "multi-output") if is_optimised(module) else ("diamonds", "priority", "multi-output")
         lower(sketch)
+        passes = ["priority", "multi-output"] if is_optimised(module) else ["diamonds", "priority", "multi-output"]
+        if _kernel_count(sketch.module) > _MANY_INSTRUCTIONS:
+            passes.append(FOREGONE)
         fused = run_unchecked(sketch.module, "priority", gpu, passes)
         plan = min((MemoryPlan(fused.after, order) for order in ORDERS), key=lambda each: max(each.held()))
         _name_after_origins(plan, fused, sketch)
@@ -39,8 +43,11 @@ def plan_memory(module: Module, *, is_global: bool, gpu: str = "h100") -> Memory
 
 def is_quick(module: Module) -> bool:
     """Whether `plan_memory` takes no time that someone who only wants an overview would notice."""
-    counts = (len(each.instructions) for each in kernel_computations(module))
-    return module.header.is_scheduled or sum(counts) <= _QUICK_INSTRUCTIONS
+    return module.header.is_scheduled or _kernel_count(module) <= _QUICK_INSTRUCTIONS
+
+
+def _kernel_count(module: Module) -> int:
+    return sum(len(each.instructions) for each in kernel_computations(module))
 
 
 def _name_after_origins(plan: MemoryPlan, fused: Outcome, sketch: Sketch) -> None:

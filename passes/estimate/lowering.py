@@ -1,6 +1,7 @@
 """What XLA:GPU does to one device's program before it fuses, as far as that decides which arrays are stored."""
 
 import math
+from functools import lru_cache
 
 from hlotool.ir import attrs as a
 from hlotool.ir.common import NO_COMMON
@@ -10,20 +11,29 @@ from hlotool.ir.op import Trait
 from hlotool.ir.rewriter import Rewriter
 from hlotool.ir.shape import Shape
 from hlotool.passes.analysis.calls import kernel_computations
-from hlotool.passes.analysis.manual import is_marker
+from hlotool.passes.analysis.manual import is_marker, is_region_body
+from hlotool.passes.analysis.sharing import behind_bitcasts
 from hlotool.passes.estimate.propagation import is_annotation
 from hlotool.passes.estimate.sketch import Sketch
 from hlotool.passes.fusion.emitters import transposition
 from hlotool.passes.simplify import rules
 from hlotool.passes.simplify.sweep import sweep
 
+_SHORT_ROW = 4
+_LONGEST_ROW, _TALLEST_COLUMN = 16384, 4096  # that XLA reduces in one kernel
+
 
 def lower(sketch: Sketch) -> None:
-    module, effects = sketch.module, Effects()
-    computations = kernel_computations(module)
-    for computation in computations:
+    effects, has_calls = Effects(), False
+    for computation in kernel_computations(sketch.module):
         for inst in computation.instructions:
             _strip(sketch, inst)
+            has_calls |= inst.op.name == "call"
+        if is_region_body(computation):
+            computation.name = "region"  # and so an ordinary callee
+    if has_calls:
+        sketch.inline()
+    module, computations = sketch.module, kernel_computations(sketch.module)
     edit = Rewriter(module, checked=False, in_place=True)
     chosen = [rules.tuples(edit), rules.common_subexpressions(edit)]
     if not any(inst.is_dynamic for inst in module.instructions()):
@@ -34,10 +44,13 @@ def lower(sketch: Sketch) -> None:
         for inst in computation.instructions:
             if inst.op.name == "dot" and _multiply_and_sum(sketch, inst):
                 continue
-            if inst.op.name == "reshape" or (inst.op.name == "transpose" and len(transposition(inst).dims) < 2):
+            if inst.op.name == "reshape" or (inst.op.name == "transpose" and _is_only_a_layout(inst)):
                 sketch.turn_into(inst, "bitcast", inst.operands)
             elif Trait.PRODUCT in inst.op.traits:
                 computation.set_operands(inst, [_read_by_product(inst, each) for each in inst.operands])
+        for inst in computation.instructions:
+            if inst.op.name == "reduce" and inst.shape.is_array:
+                _split_long_reduction(sketch, inst)
         _tidy(computation, effects)
 
 
@@ -46,16 +59,28 @@ def _tidy(computation: Computation, effects: Effects) -> None:
     computation.remove_dead(effects.must_stay)
 
 
+@lru_cache(maxsize=1 << 12)
+def _row_major(array: Shape) -> Shape:
+    """Fusion knows equal instructions by the identity of their shapes."""
+    return array.replace(layout=None)
+
+
 def _strip(sketch: Sketch, inst: Inst) -> None:
     """Annotations take no memory, and layouts are not chosen yet."""
     inst.common = NO_COMMON
     if inst.shape.is_array and inst.shape.layout and not inst.shape.layout.memory_space:
-        inst.shape = inst.shape.replace(layout=None)
+        inst.shape = _row_major(inst.shape)
     if is_marker(inst) and inst.shape.is_tuple and len(inst.shape.elements) == len(inst.operands):
         sketch.turn_into(inst, "tuple", inst.operands)
     elif is_annotation(inst) or (is_marker(inst) and len(inst.operands) == 1):
         inst.parent.replace_uses(inst, inst.operands[0])
         inst.parent.remove(inst)
+
+
+def _is_only_a_layout(transpose: Inst) -> bool:
+    """Whether no element need move: XLA has an elementwise kernel write in the order in which its users read."""
+    source = behind_bitcasts(transpose.operands[0])
+    return len(transposition(transpose).dims) < 2 or Trait.ELEMENTWISE in source.op.traits
 
 
 def _multiply_and_sum(sketch: Sketch, dot: Instruction[a.Dot]) -> bool:
@@ -77,6 +102,26 @@ def _multiply_and_sum(sketch: Sketch, dot: Instruction[a.Dot]) -> bool:
             sketch.turn_into(dot, "bitcast", [total])
             return True
     return False
+
+
+def _split_long_reduction(sketch: Sketch, reduce: Instruction[a.Reduce]) -> None:
+    """One that would leave most cores idle is done in two steps, and its operand is then worth fusing into it."""
+    operand, initial = reduce.operands
+    length = operand.shape.size // max(reduce.shape.size, 1)
+    is_row = operand.shape.rank - 1 in reduce.attrs.dimensions
+    if is_row and length <= _SHORT_ROW:  # XLA lays such a dimension out major
+        columns = sketch.add(reduce, "bitcast", [operand], Shape(operand.shape.element_type, (length, *reduce.shape.dims)))
+        sketch.turn_into(reduce, "reduce", [columns, initial], reduce.attrs.replace(dimensions=(0,)))
+    if length <= (_LONGEST_ROW if is_row else _TALLEST_COLUMN):
+        return
+    first = next(size for size in range(min(math.isqrt(length), _TALLEST_COLUMN), 0, -1) if length % size == 0)
+    element_type, attrs = operand.shape.element_type, reduce.attrs.replace(dimensions=(1,))
+    partial = Shape(element_type, (reduce.shape.size, length // first))
+    rows = sketch.add(reduce, "bitcast", [operand], Shape(element_type, (partial.size, first)))
+    summed = sketch.add(reduce, "reduce", [rows, initial], Shape(element_type, (partial.size,)), attrs)
+    regrouped = sketch.add(reduce, "bitcast", [summed], partial)
+    total = sketch.add(reduce, "reduce", [regrouped, initial], Shape(element_type, (reduce.shape.size,)), attrs)
+    sketch.turn_into(reduce, "bitcast", [total])
 
 
 def _spread(sketch: Sketch, value: Inst, shape: Shape) -> Inst:

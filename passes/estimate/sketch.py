@@ -21,21 +21,27 @@ class Sketch:
     """`module` starts with its calls inlined. `origins` has the user's instruction behind each of its own."""
 
     def __init__(self, original: Module) -> None:
-        self._names = Names.of(original)
-        inliner, runs_kernels = Inliner(original, Effects(), self._names), set(kernel_computations(original))
-        bodies: dict[Computation, Computation] = {}
-        for computation in reached(original, lambda each: callees_of(bodies[each])):
-            bodies[computation] = inliner.flatten(computation) if computation in runs_kernels else computation
-        self.module = original.clone(bodies)
-        by_name = {inst.name: inst for inst in original.instructions()}
+        self.module, self._names = original, Names.of(original)
+        self.origins = {inst: inst for inst in original.instructions()}
         self._adders: dict[Shape, Computation] = {}
-        self.origins: dict[Inst, Inst] = {}
-        flattened = (each for each in original.computations if each in bodies)
-        for written, copy in zip(flattened, self.module.computations, strict=True):
-            own = {inst.name: inst for inst in written.instructions}
+        self.inline()
+
+    def inline(self) -> None:
+        """Go on with a copy in which the calls that carry no annotations are inlined."""
+        old, runs_kernels = self.module, set(kernel_computations(self.module))
+        inliner = Inliner(old, Effects(), self._names)
+        bodies: dict[Computation, Computation] = {}
+        for computation in reached(old, lambda each: callees_of(bodies[each])):
+            bodies[computation] = inliner.flatten(computation) if computation in runs_kernels else computation
+        self.module, self._adders = old.clone(bodies), {}
+        by_name = {inst.name: origin for inst, origin in self.origins.items()}
+        origins = {}
+        for written, copy in zip(filter(bodies.__contains__, old.computations), self.module.computations, strict=True):
+            own = {inst.name: self.origins[inst] for inst in written.instructions}
             for flat, inst in zip(bodies[written].instructions, copy.instructions, strict=True):
                 renamed = inliner.written_names.get(flat)
-                self.origins[inst] = by_name[renamed] if renamed else own.get(flat.name) or by_name[flat.name]
+                origins[inst] = by_name[renamed] if renamed else own.get(flat.name) or by_name[flat.name]
+        self.origins = origins
 
     def add(self, origin: Inst, opcode: str, operands: Sequence[Inst], shape: Shape, attrs: Any = a.NO_ATTRS) -> Inst:
         """An instruction beside `origin`, whose memory is reported as that one's."""
@@ -50,6 +56,7 @@ class Sketch:
         scalar = Shape(shape.element_type)
         if scalar not in self._adders:
             self._adders[scalar] = scalar_computation("sum", "add", [scalar, scalar], fresh=self._names.fresh)
+            self.origins |= dict.fromkeys(self._adders[scalar].instructions, self.origins[origin])
             self.module.computations.insert(0, self._adders[scalar])
         zero = self.add(origin, "constant", [], scalar, a.Constant(literal=Literal(scalar, (0,))))
         attrs = a.Reduce(dimensions=tuple(sorted(dimensions)), to_apply=self._adders[scalar])

@@ -8,6 +8,7 @@ from itertools import count
 from typing import NamedTuple
 
 from hlotool.ir.graph import Inst
+from hlotool.ir.op import Trait
 from hlotool.passes.analysis.gpus import LAUNCH_SECONDS, Gpu
 from hlotool.passes.fusion.access import compose
 from hlotool.passes.fusion.diamonds import fuse_diamonds
@@ -18,6 +19,7 @@ from hlotool.passes.fusion.multi_output import MultiOutput
 from hlotool.passes.fusion.reasons import MOST_OPERANDS, Reason, Refusal, over_limit
 from hlotool.passes.fusion.timing import TICKS_PER_SECOND
 
+FOREGONE = "foregone"  # a further pass, for those who need the kernels quickly and only roughly
 _MANY = 32  # users or operands
 _MOST_COPIED = 512  # into one fusion; or each part of a backward pass recomputes the whole forward pass
 
@@ -70,6 +72,8 @@ class Priority:
     def run(self) -> None:
         if "diamonds" in self._passes:
             fuse_diamonds(self._kernels)
+        if FOREGONE in self._passes:
+            self._fuse_foregone()
         if "priority" in self._passes:
             self._stale = dict.fromkeys(self._graph.groups())
             while self._stale:
@@ -147,6 +151,24 @@ class Priority:
                     changed.pop(consumer, None)
                     self._stale[consumer] = None
             self._score(changed, _Step(producer, set(consumers)))
+
+    def _fuse_foregone(self) -> None:
+        """Without scoring, what the model all but always fuses: views, splats, and elementwise ops that are read once."""
+        graph, kernels = self._graph, self._kernels
+        for producer in reversed(graph.groups()):
+            value, users = producer.root, list(graph.users[producer.root])
+            is_splat = value.op.name == "broadcast" and value.operands[0].shape.size == 1
+            if is_splat or value.op.name == "bitcast":
+                takers = users
+            elif len(users) == 1 and (Trait.ELEMENTWISE in value.op.traits or value.op.name == "broadcast"):
+                takers = [user for user in users if user.profile.in_priority and kernels.of(user).usages[value].reads <= 1]
+            else:
+                continue
+            if not (producer.kind or self._why_not_producer(producer)):
+                for user in takers:
+                    is_tiled = user.kind == "kCustom"
+                    if not (is_tiled or self._why_not_consumer(producer, user) or self._why_not_emitted(producer, user)):
+                        kernels.absorb(user, producer)
 
     def _pull_in_constants(self) -> None:
         graph = self._graph
