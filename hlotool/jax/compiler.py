@@ -58,7 +58,9 @@ def _missing_packages(for_gpu: bool) -> list[str]:
 def _cuda_folder() -> Path | None:
     """One that has ptxas and libdevice: that of the pip package, or an installed toolkit's."""
     spec = find_spec("nvidia") if _is_installed("nvidia") else None
-    places = [Path(each, name) for each in (spec and spec.submodule_search_locations) or () for name in ("cuda_nvcc", "cu13")]
+    places = [
+        Path(each, name) for each in (spec and spec.submodule_search_locations) or () for name in ("cuda_nvcc", "cu13")
+    ]
     places += [Path(os.environ["CUDA_HOME"])] if "CUDA_HOME" in os.environ else []
     places += [Path(ptxas).resolve().parent.parent] if (ptxas := shutil.which("ptxas")) else []
     return next((each for each in places if (each / "bin/ptxas").exists() and (each / "nvvm/libdevice").exists()), None)
@@ -97,7 +99,9 @@ def _compile(text: bytes, devices: list[Any], request: dict[str, Any], dump: Pat
         flags["xla_gpu_cuda_data_dir"] = str(_cuda_folder())
     options = xla_client.CompileOptions()
     options.num_replicas, options.num_partitions = grid = request["replicas"], request["partitions"]
-    options.device_assignment = xla_client.DeviceAssignment.create(np.array([each.id for each in devices]).reshape(grid))
+    options.device_assignment = xla_client.DeviceAssignment.create(
+        np.array([each.id for each in devices]).reshape(grid)
+    )
     options.env_option_overrides = list(flags.items())
     with make_ir_context():
         module = ir.Module.parse(text)

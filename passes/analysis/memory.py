@@ -306,7 +306,9 @@ class _Assignment:
 def _interfere(first: Buffer, second: Buffer) -> bool:
     """Whether one holds a value that is still needed when the other's is written."""
     longest: dict[Buffer, Lifetime] = {}
-    values = sorted(((value, each) for each in (first, second) for value in each.values), key=lambda pair: pair[0].start)
+    values = sorted(
+        ((value, each) for each in (first, second) for value in each.values), key=lambda pair: pair[0].start
+    )
     for new, buffer in values:
         old = longest.get(second if buffer is first else first)
         if old and old.end >= new.start and not (old.end == new.start and _takes_over(old, new)):

@@ -96,7 +96,11 @@ class Annotations:
             return None
         if sharding.kind != "tiled":
             return Stated(((),) * array.rank, open_dims)
-        if len(sharding.tile_dims) < array.rank or sharding.miscount() or math.prod(sharding.tile_dims) > limits.DEVICES:
+        if (
+            len(sharding.tile_dims) < array.rank
+            or sharding.miscount()
+            or math.prod(sharding.tile_dims) > limits.DEVICES
+        ):
             return None
         if sharding not in self._tiled:
             self._tiled[sharding] = _by_devices(sharding)

@@ -10,6 +10,7 @@ from hlotool.ir.graph import Computation, Inst, Instruction
 from hlotool.ir.op import Trait
 from hlotool.ir.rewriter import Rewriter
 from hlotool.ir.shape import Shape
+from hlotool.ir.types import ElementType
 from hlotool.passes.analysis.calls import kernel_computations
 from hlotool.passes.analysis.manual import is_marker, is_region_body
 from hlotool.passes.analysis.sharing import behind_bitcasts
@@ -19,6 +20,9 @@ from hlotool.passes.fusion.emitters import transposition
 from hlotool.passes.simplify import rules
 from hlotool.passes.simplify.sweep import sweep
 
+# These follow the splits of about 100 products that XLA compiled for an H100.
+_SPLIT_ELEMENTS, _LEAST_SPLIT_LENGTH = 1 << 21, 64
+_LEAST_PIECES, _MOST_PIECES = 4, 16
 _SHORT_ROW = 4
 _LONGEST_ROW, _TALLEST_COLUMN = 16384, 4096  # that XLA reduces in one kernel
 
@@ -42,16 +46,36 @@ def lower(sketch: Sketch) -> None:
     for computation in computations:
         _tidy(computation, effects)
         for inst in computation.instructions:
-            if inst.op.name == "dot" and _multiply_and_sum(sketch, inst):
-                continue
-            if inst.op.name == "reshape" or (inst.op.name == "transpose" and _is_only_a_layout(inst)):
-                sketch.turn_into(inst, "bitcast", inst.operands)
-            elif Trait.PRODUCT in inst.op.traits:
-                computation.set_operands(inst, [_read_by_product(inst, each) for each in inst.operands])
+            _lower(sketch, inst)
         for inst in computation.instructions:
             if inst.op.name == "reduce" and inst.shape.is_array:
-                _split_long_reduction(sketch, inst)
+                _lay_out_reduction(sketch, inst)
         _tidy(computation, effects)
+
+
+def _lower(sketch: Sketch, inst: Inst) -> None:
+    name = inst.op.name
+    if name == "reshape" or (name == "transpose" and _is_only_a_layout(inst)):
+        sketch.turn_into(inst, "bitcast", inst.operands)
+    elif name == "dot" and not _multiply_and_sum(sketch, inst):
+        length = math.prod(inst.operands[0].shape.dims[axis] for axis in inst.attrs.lhs_contracting_dims)
+        inst.parent.set_operands(inst, map(_read_by_product, inst.operands))
+        _split_sum(sketch, inst, length)
+    elif (
+        name == "select-and-scatter"
+    ):  # first the place of each window's choice is found, as an index for each dimension
+        source = inst.operands[1].shape
+        places = sketch.opaque(inst, inst.operands[:1], Shape(ElementType.S32, (source.rank + 1, *source.dims)))
+        inst.parent.set_operands(inst, [places, *inst.operands[1:]])
+
+
+def _split_sum(sketch: Sketch, dot: Inst, length: int) -> None:
+    """A product with too small a result to fill the GPU sums in several parts, each into an f32 array of its own."""
+    pieces = min(_SPLIT_ELEMENTS // max(dot.shape.size, 1), length // _LEAST_SPLIT_LENGTH, _MOST_PIECES)
+    pieces = 1 << max(pieces.bit_length() - 1, 0)
+    if pieces >= _LEAST_PIECES and dot.shape.element_type.is_float and dot.shape.element_type.bytes <= 4:
+        partial = sketch.opaque(dot, dot.operands, Shape(ElementType.F32, (pieces, *dot.shape.dims)))
+        sketch.turn_into(dot, "convert", [sketch.sum(dot, partial, (0,), Shape(ElementType.F32, dot.shape.dims))])
 
 
 def _tidy(computation: Computation, effects: Effects) -> None:
@@ -104,13 +128,18 @@ def _multiply_and_sum(sketch: Sketch, dot: Instruction[a.Dot]) -> bool:
     return False
 
 
-def _split_long_reduction(sketch: Sketch, reduce: Instruction[a.Reduce]) -> None:
-    """One that would leave most cores idle is done in two steps, and its operand is then worth fusing into it."""
+def _lay_out_reduction(sketch: Sketch, reduce: Instruction[a.Reduce]) -> None:
+    """XLA lays a short reduced dimension out major.
+
+    A reduction that would leave most cores idle is done in two steps, and its operand is then worth fusing into it.
+    """
     operand, initial = reduce.operands
     length = operand.shape.size // max(reduce.shape.size, 1)
     is_row = operand.shape.rank - 1 in reduce.attrs.dimensions
-    if is_row and length <= _SHORT_ROW:  # XLA lays such a dimension out major
-        columns = sketch.add(reduce, "bitcast", [operand], Shape(operand.shape.element_type, (length, *reduce.shape.dims)))
+    if is_row and length <= _SHORT_ROW:
+        columns = sketch.add(
+            reduce, "bitcast", [operand], Shape(operand.shape.element_type, (length, *reduce.shape.dims))
+        )
         sketch.turn_into(reduce, "reduce", [columns, initial], reduce.attrs.replace(dimensions=(0,)))
     if length <= (_LONGEST_ROW if is_row else _TALLEST_COLUMN):
         return
@@ -132,10 +161,10 @@ def _spread(sketch: Sketch, value: Inst, shape: Shape) -> Inst:
     return sketch.add(value, "bitcast", [repeated], Shape(value.shape.element_type, shape.dims))
 
 
-def _read_by_product(product: Inst, operand: Inst) -> Inst:
+def _read_by_product(operand: Inst) -> Inst:
     """The array in memory behind an operand. A matrix product transposes, widens and broadcasts as it reads."""
     source = operand
-    while _is_done_while_reading(source) and product.op.name == "dot":
+    while _is_done_while_reading(source):
         source = source.operands[0]
     return source
 

@@ -107,7 +107,10 @@ def operand_order(computation: Computation) -> list[Inst]:
 
 
 def _ends(computation: Computation) -> list[Inst]:
-    return [*(inst for inst in computation.instructions if not inst.users and inst is not computation.root), computation.root]
+    return [
+        *(inst for inst in computation.instructions if not inst.users and inst is not computation.root),
+        computation.root,
+    ]
 
 
 ORDERS: tuple[Callable[[Computation], list[Inst]], ...] = (greedy_order, heaviest_first_order, operand_order)

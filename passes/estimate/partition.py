@@ -15,7 +15,7 @@ from hlotool.passes.analysis.manual import is_marker
 from hlotool.passes.estimate.cuts import Axes, Axis, Cut, on_one_device
 from hlotool.passes.estimate.factors import Dims, Factor, rule_of
 from hlotool.passes.estimate.propagation import Array, Arrays, Link, by_dimension, by_factor, is_annotation, propagate
-from hlotool.passes.estimate.sketch import Sketch
+from hlotool.passes.estimate.sketch import OPAQUE, Sketch
 
 
 def partition(sketch: Sketch) -> None:
@@ -45,7 +45,8 @@ class _Partitioner:
         name, own, computation = inst.op.name, self._arrays[inst], inst.parent
         operands: Iterable[Inst] = inst.operands
         if inst in self._links:
-            return self._compute(inst, self._links[inst])
+            self._compute(inst, self._links[inst])
+            return
         if name == "while":
             operands = [self._as(inst.operands[0], own)]
             inst.attrs.body.root = self._as(inst.attrs.body.root, own)
@@ -63,10 +64,9 @@ class _Partitioner:
             operands = [self._whole_or_like(each, inst) for each in inst.operands]
         computation.set_operands(inst, operands)
         inst.shape = _local(own)
-        return None
 
     def _whole_or_like(self, operand: Inst, user: Inst) -> Inst:
-        """An op without a rule gets its operands whole, unless it is a kernel that brings its own partitioning."""
+        """An op without a rule gets its operands whole, unless its own sharding shows that it works on parts."""
         array = self._arrays[operand]
         if not isinstance(array, Array) or any(any(each.cut) for each in tree.leaves(self._arrays[user])):
             return operand
@@ -77,15 +77,12 @@ class _Partitioner:
         computation = inst.parent
         operand_cuts, result_cuts = min(_ways_to_run(inst, link), key=lambda way: _moved_bytes(link, *way))
         computation.set_operands(inst, list(map(self._cut, inst.operands, operand_cuts)))
-        shapes = (on_one_device(array.shape, cut) for array, cut in zip(link.results, result_cuts, strict=True))
-        inst.shape = tree_shape = _shaped(inst.shape, shapes)
         wanted = self._arrays[inst]
         if isinstance(wanted, Array) and wanted.cut != result_cuts[0]:
-            # The op goes on under a new name, and the old one becomes the step that gives the wanted part.
-            partial = self._sketch.twin(inst, inst.operands, tree_shape)
-            self._sketch.turn_into_collective(inst, partial, _local(wanted))
-        elif not isinstance(wanted, Array):
-            inst.shape = _local(wanted)
+            # The op goes on under a new name, and the old one becomes the collective that gives the wanted part.
+            partial = self._sketch.twin(inst, inst.operands, on_one_device(wanted.shape, result_cuts[0]))
+            self._sketch.turn_into(inst, "custom-call", [partial], OPAQUE)
+        inst.shape = _local(wanted)
 
     def _as(self, value: Inst, wanted: Arrays) -> Inst:
         if isinstance(wanted, Array):
@@ -120,7 +117,7 @@ class _Partitioner:
                 attrs = a.DynamicSlice(dynamic_slice_sizes=shape.dims)
                 made = self._sketch.add(value, "dynamic-slice", [value], shape, attrs)
             else:
-                made = self._sketch.collective(value, shape)
+                made = self._sketch.opaque(value, [value], shape)
             self._arrays[made] = moved = Array(array.shape)
             moved.cut, self._recut[value, cut] = cut, made
         return self._recut[value, cut]
@@ -135,8 +132,12 @@ class _Partitioner:
             needs = []
             if rule:
                 chosen = by_factor(wanted, rule.results[0], rule.sizes)
-                needs = list(zip(inst.operands, (_cut_of(dims, chosen, rule.sizes) for dims in rule.operands), strict=True))
-            missing = [each for each in needs if each[0] in self._splat_rules and any(each[1]) and each not in self._recut]
+                needs = list(
+                    zip(inst.operands, (_cut_of(dims, chosen, rule.sizes) for dims in rule.operands), strict=True)
+                )
+            missing = [
+                each for each in needs if each[0] in self._splat_rules and any(each[1]) and each not in self._recut
+            ]
             if missing:
                 pending += missing
             elif pending.pop() not in self._recut:
@@ -153,11 +154,15 @@ def _ways_to_run(inst: Inst, link: Link) -> list[tuple[list[Cut], list[Cut]]]:
     summed: dict[Factor, Axes] = {}
     if inst.op.name != "reshape":
         for each in own[len(link.results) :]:
-            summed |= {key: axes for key, axes in each.items() if key not in kept and len(axes) > len(summed.get(key, ()))}
+            summed |= {
+                key: axes for key, axes in each.items() if key not in kept and len(axes) > len(summed.get(key, ()))
+            }
     ways = []
     for order in ([kept, summed], [summed, kept]) if summed else ([kept],):
         chosen = _without_repeats(order, is_marker(inst))
-        ways.append(tuple([_cut_of(dims, chosen, rule.sizes) for dims in side] for side in (rule.operands, rule.results)))
+        ways.append(
+            tuple([_cut_of(dims, chosen, rule.sizes) for dims in side] for side in (rule.operands, rule.results))
+        )
     return [(operands, results) for operands, results in ways]
 
 
@@ -190,7 +195,3 @@ def _is_finer(new: Cut, old: Cut) -> bool:
 
 def _local(arrays: Arrays) -> Shape:
     return on_one_device(arrays.shape, arrays.cut) if isinstance(arrays, Array) else tuple_shape(map(_local, arrays))
-
-
-def _shaped(like: Shape, leaves: Iterable[Shape]) -> Shape:
-    return tuple_shape(leaves) if like.is_tuple else next(iter(leaves))

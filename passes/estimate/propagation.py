@@ -57,7 +57,10 @@ class Link:
         self.rule, self.operands, self.results, self.stage = rule, operands, results, stage
 
     def sides(self) -> list[tuple[Array, Dims]]:
-        return [*zip(self.results, self.rule.results, strict=True), *zip(self.operands, self.rule.operands, strict=True)]
+        return [
+            *zip(self.results, self.rule.results, strict=True),
+            *zip(self.operands, self.rule.operands, strict=True),
+        ]
 
 
 Arrays = tree.Tree[Array]
@@ -136,7 +139,9 @@ def _spread(link: Link, stage: Stage) -> list[Array]:
     for factor, offered in offers.items():
         axes = _compatible(offered)
         for (array, dims), present in zip(sides, own, strict=True):
-            if len(present.get(factor, axes)) < len(axes) and _extend(array, dims, present | {factor: axes}, factor, sizes):
+            if len(present.get(factor, axes)) < len(axes) and _extend(
+                array, dims, present | {factor: axes}, factor, sizes
+            ):
                 present |= by_factor(array.cut, dims, sizes)
                 changed.append(array)
     return changed
@@ -189,7 +194,11 @@ class _Graph:
             return tree.passed_on(inst, operands)
         if name == "while":
             state = self.arrays[inst.attrs.body.parameters[0]]
-            for other in (operands[0], self.arrays[inst.attrs.body.root], self.arrays[inst.attrs.condition.parameters[0]]):
+            for other in (
+                operands[0],
+                self.arrays[inst.attrs.body.root],
+                self.arrays[inst.attrs.condition.parameters[0]],
+            ):
                 self._tie(other, state)
             return state
         is_annotated = inst.common.sharding or inst.common.frontend_attributes or name == "parameter"

@@ -14,7 +14,7 @@ from hlotool.ir.shape import Shape
 from hlotool.passes.analysis.calls import callees_of, kernel_computations, reached
 from hlotool.passes.transform.inline import Inliner
 
-_COLLECTIVE = a.CustomCall(custom_call_target="reshard")
+OPAQUE = a.CustomCall(custom_call_target="opaque")
 
 
 class Sketch:
@@ -62,13 +62,9 @@ class Sketch:
         attrs = a.Reduce(dimensions=tuple(sorted(dimensions)), to_apply=self._adders[scalar])
         return self.add(origin, "reduce", [value, zero], shape, attrs)
 
-    def collective(self, value: Inst, shape: Shape) -> Inst:
-        """A stand-in for whatever moves a value between devices: it fuses with nothing, and makes a new array."""
-        return self.add(value, "custom-call", [value], shape, _COLLECTIVE)
-
-    def turn_into_collective(self, inst: Inst, operand: Inst, shape: Shape) -> None:
-        self.turn_into(inst, "custom-call", [operand], _COLLECTIVE)
-        inst.shape = shape
+    def opaque(self, origin: Inst, operands: Sequence[Inst], shape: Shape) -> Inst:
+        """A stand-in for a collective or a library's kernel: it fuses with nothing, and makes a new array."""
+        return self.add(origin, "custom-call", operands, shape, OPAQUE)
 
     def turn_into(self, inst: Inst, opcode: str, operands: Sequence[Inst], attrs: Any = a.NO_ATTRS) -> None:
         inst.parent.set_operands(inst, operands)

@@ -106,7 +106,11 @@ class FusedModuleBuilder:
         made: dict[Hashable, Inst] = {}
 
         def move(inst: Inst, arguments: list[Inst]) -> Inst:
-            if not self._merges or inst.common.sharding or (inst.op.name == "constant" and inst.attrs.literal.is_elided):
+            if (
+                not self._merges
+                or inst.common.sharding
+                or (inst.op.name == "constant" and inst.attrs.literal.is_elided)
+            ):
                 return self._move(inst, arguments, body, taken)
             key = inst.op, inst.shape, inst.attrs, *arguments
             if key not in made:

@@ -141,7 +141,11 @@ def launched_with(hero: Hero, operands: Iterable[Inst]) -> Hero:
         return hero
     outer, _, inner = hero.form.dims
     is_narrow = any(0 < each.shape.element_type.bytes < _WORD_BYTES for each in operands)
-    return hero._replace(blocks=outer * _parts(inner, 4 * WARP)) if is_narrow and inner % 4 == 0 and inner >= 4 * WARP else hero
+    return (
+        hero._replace(blocks=outer * _parts(inner, 4 * WARP))
+        if is_narrow and inner % 4 == 0 and inner >= 4 * WARP
+        else hero
+    )
 
 
 def loop_over(elements: int) -> Hero:

@@ -161,13 +161,17 @@ class Priority:
             if is_splat or value.op.name == "bitcast":
                 takers = users
             elif len(users) == 1 and (Trait.ELEMENTWISE in value.op.traits or value.op.name == "broadcast"):
-                takers = [user for user in users if user.profile.in_priority and kernels.of(user).usages[value].reads <= 1]
+                takers = [
+                    user for user in users if user.profile.in_priority and kernels.of(user).usages[value].reads <= 1
+                ]
             else:
                 continue
             if not (producer.kind or self._why_not_producer(producer)):
                 for user in takers:
                     is_tiled = user.kind == "kCustom"
-                    if not (is_tiled or self._why_not_consumer(producer, user) or self._why_not_emitted(producer, user)):
+                    if not (
+                        is_tiled or self._why_not_consumer(producer, user) or self._why_not_emitted(producer, user)
+                    ):
                         kernels.absorb(user, producer)
 
     def _pull_in_constants(self) -> None:

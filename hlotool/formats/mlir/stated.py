@@ -84,7 +84,9 @@ class StatedShardings:
         if call.op.name != "call":
             return None
         sources = [each.operands[0] if each.op.name == "get-tuple-element" else each for each in call.operands]
-        users = [user for each in call.users for user in (each.users if each.op.name == "get-tuple-element" else [each])]
+        users = [
+            user for each in call.users for user in (each.users if each.op.name == "get-tuple-element" else [each])
+        ]
         split = next((each for each in sources if target_of(each) == SPLIT), None)
         join = next((each for each in users if target_of(each) == JOIN), None)
         if not (split or join or "manual_computation" in call.attrs.to_apply.name):
