@@ -70,7 +70,7 @@ def _cpus(count: int) -> list[Any]:
     import jax
     from jaxlib.cpu import _lapack
 
-    jax.config.update("jax_num_cpu_devices", count)
+    jax.config.update("jax_num_cpu_devices", count)  # type: ignore[no-untyped-call]
     _lapack.initialize()
     return list(jax.devices())
 
@@ -112,7 +112,7 @@ def _compile(text: bytes, devices: list[Any], request: dict[str, Any], dump: Pat
             parameters, results = _unsharded(ir.SymbolTable(module.operation)["main"])
             build.allow_spmd_sharding_propagation_to_parameters = request["free_parameters"] or parameters
             build.allow_spmd_sharding_propagation_to_output = request["free_results"] or results
-        executable = devices[0].client.compile(module, xla_client.DeviceList(tuple(devices)), options, [])
+        executable = devices[0].client.compile(module, xla_client.DeviceList(tuple(devices)), options)
     return int(executable.get_compiled_memory_stats().peak_memory_in_bytes)
 
 

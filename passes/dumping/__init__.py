@@ -28,6 +28,8 @@ Location = str | os.PathLike[str]
 # A line of XLA's log starts with its severity and the date, and has the message after the place in XLA's source.
 _LOG_LINE = re.compile(r"^(?:([IWEF])\d{4} [^\]\n]*|[\d: .-]+: ([IWEF]) [^\]\n]*)\] (.*)$", re.MULTILINE)
 _LONGEST_MESSAGE = 2000
+# The compiler is told of the header's propagation flags, and chooses layouts itself.
+_HARMLESS_LOSSES = ("carry allow_spmd", "carry layouts")
 
 
 class Dumped(NamedTuple):
@@ -55,8 +57,7 @@ def dump(module: Module, folder: Location, *, target: Location = "h100", every_p
     header = module.header
     free = header.allow_spmd_sharding_propagation_to_parameters, header.allow_spmd_sharding_propagation_to_output
     done = dump_mlir(text, grid, folder, target, every_pass, free)
-    # The compiler is told of the header's propagation flags, and chooses layouts itself.
-    kept = [each for each in losses if "allow_spmd" not in each.message]
+    kept = [each for each in losses if not any(what in each.message for what in _HARMLESS_LOSSES)]
     return done._replace(warnings=kept + done.warnings)
 
 
@@ -105,7 +106,7 @@ def dump_mlir(
 
 
 def warnings_in(log: str) -> list[Diagnostic]:
-    """What XLA logged about rematerialization: that it gathered a whole array to reshard it, or that memory is short."""
+    """What XLA logged about rematerialization: that it gathers an array whole to reshard it, or lacks memory."""
     messages = (found[3] for found in _LOG_LINE.finditer(log) if (found[1] or found[2]) != "I")
     wanted = dict.fromkeys(each for each in messages if "rematerialization" in each.lower())
     return [Diagnostic(f"XLA: {each[:_LONGEST_MESSAGE]}", None, "xla", "warning") for each in wanted]

@@ -14,8 +14,8 @@ from hlotool.passes.estimate.sketch import Sketch
 from hlotool.passes.fusion.driver import Outcome, is_optimised, run_unchecked
 from hlotool.passes.fusion.priority import FOREGONE
 
-# XLA:GPU's peak over the estimate's, at the least and the most, on the programs of docs/memory.md.
-MEASURED_RANGE = (0.8, 1.25)
+# XLA:GPU's peak over the estimate lies between these for 38 of the 41 programs of docs/memory.md.
+MEASURED_RANGE = (0.85, 1.3)
 _QUICK_INSTRUCTIONS = 2000  # about half a second
 _MANY_INSTRUCTIONS = 10_000  # past this, scoring every fusion would take several seconds
 

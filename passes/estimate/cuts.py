@@ -43,7 +43,7 @@ def on_one_device(array: Shape, cut: Cut) -> Shape:
 
 
 class Annotations:
-    """What a module says of how its arrays are cut. Each list has an entry for each leaf, None where nothing is said."""
+    """What a module says of how its arrays are cut. A list has an entry for each leaf, or None for it."""
 
     def __init__(self, module: Module) -> None:
         self._module, self.shardy = module, StatedShardings(module)

@@ -113,8 +113,8 @@ def _dot(inst: Instruction[a.Dot]) -> Rule:
     rhs = side("rhs", inst.operands[1].shape, attrs.rhs_batch_dims, attrs.rhs_contracting_dims)
     result = [("batch", at) for at in range(len(attrs.lhs_batch_dims))]
     result += [each for each in lhs + rhs if each[0] in ("lhs", "rhs")]
-    if inst.op.name == "ragged-dot":  # its groups are a further dimension of one operand, or of the result
-        groups = [("rhs", axis) for axis in inst.attrs.rhs_group_dims]
+    if isinstance(attrs, a.RaggedDot):  # its groups are a further dimension of one operand, or of the result
+        groups = [("rhs", axis) for axis in attrs.rhs_group_dims]
         result = [each for each in result if each not in groups]
         result = [("group", 0)] * (inst.shape.rank - len(result)) + result
     return _rule([lhs, rhs, *([None] * each.shape.rank for each in inst.operands[2:])], [result])

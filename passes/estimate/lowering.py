@@ -21,7 +21,7 @@ from hlotool.passes.simplify import rules
 from hlotool.passes.simplify.sweep import sweep
 
 # These follow the splits of about 100 products that XLA compiled for an H100.
-_SPLIT_ELEMENTS, _LEAST_SPLIT_LENGTH = 1 << 21, 64
+_SPLIT_ELEMENTS, _LEAST_SPLIT_LENGTH = 1 << 20, 128
 _LEAST_PIECES, _MOST_PIECES = 4, 16
 _SHORT_ROW = 4
 _LONGEST_ROW, _TALLEST_COLUMN = 16384, 4096  # that XLA reduces in one kernel
@@ -61,9 +61,11 @@ def _lower(sketch: Sketch, inst: Inst) -> None:
         length = math.prod(inst.operands[0].shape.dims[axis] for axis in inst.attrs.lhs_contracting_dims)
         inst.parent.set_operands(inst, map(_read_by_product, inst.operands))
         _split_sum(sketch, inst, length)
-    elif (
-        name == "select-and-scatter"
-    ):  # first the place of each window's choice is found, as an index for each dimension
+    elif Trait.ELEMENTWISE in inst.op.traits and [each.op.name for each in inst.operands] == ["broadcast"]:
+        (spread,) = inst.operands
+        small = sketch.twin(inst, spread.operands, spread.operands[0].shape.with_type(inst.shape.element_type))
+        sketch.turn_into(inst, "broadcast", [small], spread.attrs)
+    elif name == "select-and-scatter":  # each window's choice is found first, as an index for each dimension
         source = inst.operands[1].shape
         places = sketch.opaque(inst, inst.operands[:1], Shape(ElementType.S32, (source.rank + 1, *source.dims)))
         inst.parent.set_operands(inst, [places, *inst.operands[1:]])

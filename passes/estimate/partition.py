@@ -14,7 +14,16 @@ from hlotool.passes.analysis.calls import kernel_computations
 from hlotool.passes.analysis.manual import is_marker
 from hlotool.passes.estimate.cuts import Axes, Axis, Cut, on_one_device
 from hlotool.passes.estimate.factors import Dims, Factor, rule_of
-from hlotool.passes.estimate.propagation import Array, Arrays, Link, by_dimension, by_factor, is_annotation, propagate
+from hlotool.passes.estimate.propagation import (
+    Array,
+    Arrays,
+    Link,
+    arrays_in,
+    by_dimension,
+    by_factor,
+    is_annotation,
+    propagate,
+)
 from hlotool.passes.estimate.sketch import OPAQUE, Sketch
 
 
@@ -87,7 +96,7 @@ class _Partitioner:
     def _as(self, value: Inst, wanted: Arrays) -> Inst:
         if isinstance(wanted, Array):
             return self._cut(value, wanted.cut)
-        pairs = zip(tree.leaves(self._arrays[value]), tree.leaves(wanted), strict=True)
+        pairs = zip(arrays_in(self._arrays[value]), arrays_in(wanted), strict=True)
         if all(own.cut == other.cut for own, other in pairs):
             return value
         elements = [self._as(self._element(value, at), part) for at, part in enumerate(wanted)]

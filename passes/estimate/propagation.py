@@ -72,6 +72,10 @@ class Propagated(NamedTuple):
     results: Arrays  # of the entry, as its caller gets them
 
 
+def arrays_in(arrays: Arrays) -> list[Array]:
+    return list(tree.leaves(arrays))
+
+
 def is_annotation(inst: Inst) -> bool:
     """Whether it only says something of its operand, which is also its result."""
     return target_of(inst) in ANNOTATIONS and len(inst.operands) == 1 and inst.operands[0].shape.dims == inst.shape.dims
@@ -183,9 +187,9 @@ class _Graph:
         root = module.entry.root
         self.results = self._fresh(root.shape, self._stated.of_results())
         self._tie(self.arrays[root], self.results)
-        arguments = [self.arrays[each] for each in module.entry.parameters]
+        arguments: Arrays = tuple(self.arrays[each] for each in module.entry.parameters)
         for alias in module.header.input_output_alias:
-            argument = tree.part_at(tuple(arguments), (alias.operand, *alias.operand_index))
+            argument: Arrays = tree.part_at(arguments, (alias.operand, *alias.operand_index))
             self._tie(argument, tree.part_at(self.results, alias.output_index))
 
     def _add(self, inst: Inst, operands: list[Arrays]) -> Arrays:
@@ -214,14 +218,15 @@ class _Graph:
         elif rule := rule_of(inst):
             is_light = Trait.ELEMENTWISE in inst.op.traits or name in _PASSING_THROUGH or is_marker(inst)
             stage = Stage.PASS_THROUGH if is_light else Stage.KEPT_FACTORS
-            self.links[inst] = self._link(rule, list(tree.leaves(tuple(operands))), list(tree.leaves(result)), stage)
+            self.links[inst] = self._link(rule, arrays_in(tuple(operands)), arrays_in(result), stage)
         return result
 
     def _constrain(self, inst: Inst, operand: Arrays, result: Arrays) -> None:
         """A value that is only there to be constrained is made with that sharding."""
         source = inst.operands[0]
         if isinstance(operand, Array) and isinstance(result, Array) and source in self.links:
-            if len(source.users) == 1 and all(operand.is_open) and not any((*result.is_open, *operand.cut)):
+            is_free = len(source.users) == 1 and all(operand.is_open) and not any(operand.cut)
+            if is_free and not any(result.is_open):
                 operand.fix(Stated(result.cut))
         self._tie(operand, result)
 

@@ -153,7 +153,7 @@ class Priority:
             self._score(changed, _Step(producer, set(consumers)))
 
     def _fuse_foregone(self) -> None:
-        """Without scoring, what the model all but always fuses: views, splats, and elementwise ops that are read once."""
+        """Unscored, what the model nearly always fuses: views, splats, and elementwise ops that are read once."""
         graph, kernels = self._graph, self._kernels
         for producer in reversed(graph.groups()):
             value, users = producer.root, list(graph.users[producer.root])

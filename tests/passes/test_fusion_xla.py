@@ -199,3 +199,37 @@ def test_the_report_draws(cli, tmp_path):
     cli("fuse", TESTDATA / "softmax.hlo", "--graph", tmp_path / "g.dot", "--around", "peak", "--radius", "1")
     drawn = hlotool.explain_fusion(hlotool.load(TESTDATA / "softmax.hlo")).to_dot("peak", 1)
     assert drawn == (tmp_path / "g.dot").read_text()
+
+
+def test_a_softmax_takes_the_transpose_behind_it_with_tiles_that_span_the_moved_rows():
+    shape = "f32[4,1024,1024]"
+    add = "plus {\na = f32[] parameter(0)\nb = f32[] parameter(1)\nROOT c = f32[] add(a, b)\n}"
+    body = f"""x = {shape} parameter(0)
+zero = f32[] constant(0)
+total = f32[4,1024] reduce(x, zero), dimensions={{2}}, to_apply=plus
+totals = {shape} broadcast(total), dimensions={{0,1}}
+shares = {shape} divide(x, totals)
+ROOT turned = {shape} transpose(shares), dimensions={{0,2,1}}"""
+    fused = hlotool.fuse(hlotool.parse(f"{add}\nENTRY e {{\n{body}\n}}"), "priority").entry
+    assert [inst.opcode for inst in fused.instructions] == ["parameter", "fusion"]
+    tiles = json.loads(fused.root.common.backend_config)["fusion_backend_config"]["block_level_fusion_config"]
+    assert tiles["output_tiles"][0]["sizes"][1] == "1024"
+
+
+@pytest.mark.parametrize(("start", "kernels"), [(8, 1), (9, 2)])
+def test_an_update_takes_a_static_slice_of_its_target_only_at_its_own_place(start, kernels):
+    body = f"""x = f32[4096] parameter(0)
+old = f32[4] slice(x), slice={{[{start}:{start + 4}]}}
+new = f32[4] negate(old)
+at = s32[] constant(8)
+ROOT y = f32[4096] dynamic-update-slice(x, new, at)"""
+    fused = hlotool.fuse(hlotool.parse(f"ENTRY e {{\n{body}\n}}"), "priority").entry
+    assert sum(inst.opcode not in ("parameter", "constant") for inst in fused.instructions) == kernels
+
+
+@pytest.mark.parametrize(("columns", "kind"), [(5, "kLoop"), (8, "kInput"), (16, "kInput")])
+def test_a_transpose_is_tiled_only_if_both_sides_are_long_enough(columns, kind):
+    body = f"""x = f32[2048,{columns}] parameter(0)
+turned = f32[{columns},2048] transpose(x), dimensions={{1,0}}
+ROOT y = f32[{columns},2048] negate(turned)"""
+    assert hlotool.fuse(hlotool.parse(f"ENTRY e {{\n{body}\n}}"), "priority").entry.root.attrs.kind == kind

@@ -21,7 +21,7 @@ RESULT, GROUP, CONSTRAINT = "xla.sdy.FuncResultSharding", "xla.sdy.ShardingGroup
 
 
 class ManualRegion(NamedTuple):
-    """What is around the call of a `shard_map`'s body. Without operands it has no split, and without results no join."""
+    """What is around the call of a `shard_map`'s body. It has a split if it has operands, and a join if results."""
 
     split: Inst | None
     join: Inst | None
@@ -84,9 +84,8 @@ class StatedShardings:
         if call.op.name != "call":
             return None
         sources = [each.operands[0] if each.op.name == "get-tuple-element" else each for each in call.operands]
-        users = [
-            user for each in call.users for user in (each.users if each.op.name == "get-tuple-element" else [each])
-        ]
+        elements = [each for each in call.users if each.op.name == "get-tuple-element"]
+        users = [user for each in (call, *elements) for user in each.users]
         split = next((each for each in sources if target_of(each) == SPLIT), None)
         join = next((each for each in users if target_of(each) == JOIN), None)
         if not (split or join or "manual_computation" in call.attrs.to_apply.name):

@@ -1,4 +1,4 @@
-"""Writing the `sdy` dialect: meshes, shardings, constraints and manual regions. XLA partitions nothing else with Shardy."""
+"""Writing the `sdy` dialect: meshes, shardings, constraints and manual regions."""
 
 from hlotool.formats.mlir import shardy
 from hlotool.formats.mlir.block import Block, Node, Partitioning, annotations, result_shapes, tree
