@@ -47,7 +47,7 @@ def list_dump(folder: str | os.PathLike[str]) -> Listing:
 
 def _row(stage: Stage) -> Row:
     try:
-        report = stats(stage.module())
+        report = stats(stage.module(), quick=True)
         problem = report.why_unmeasured and f"cannot measure {stage.path}: {report.why_unmeasured}"
         return Row(stage.name, stage.files, stage.number, report.summary, problem)
     except HloError as error:  # one damaged module must not hide the others

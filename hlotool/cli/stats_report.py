@@ -78,7 +78,11 @@ def _peak(peak: Json, top: int) -> Iterator[str]:
     for space, size in peak["other_memory_spaces"].items():
         lines.append(f"Memory space {space}{' (the host)' if space == _HOST_SPACE else ''} peaks at {in_units(size)}.")
     if peak["is_estimate"]:
-        lines.append("This is an estimate: the module has no schedule, so its order and its fusion are guessed.")
+        low, high = (in_units(peak["bytes"] * factor) for factor in peak["measured_range"])
+        lines.append(
+            f"This is an estimate for one device. For nine in ten measured programs, XLA:GPU's own figure would be "
+            f"{low} to {high}; `hlotool dump` gives it exactly."
+        )
     yield _lines(*lines)
     rows = [
         [

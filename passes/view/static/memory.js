@@ -31,6 +31,7 @@ function drawLive(app, step) {
 
 function drawMemory(app) {
   const { memory, peak } = app.model.stats;
+  if (!memory && app.model.stats.totals) return html("p", {}, "The module has no schedule. `hlotool stats` estimates its memory, and `hlotool dump` gives XLA's own figure.");
   if (!memory) return needsValidModule();
   const steps = memory.bytes.length;
   const marker = svg("line", { y1: 0, y2: 1 });
