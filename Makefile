@@ -8,7 +8,7 @@ DEMO := testdata/examples/data_parallel.hlo
 PRODUCT := $(VENV)/.installed
 DEV := $(VENV)/.installed-dev
 
-.PHONY: demo install test lint format bench newest-jax arm-check gpu-check bytecode clean
+.PHONY: demo install test lint format bench newest-jax dump-check arm-check gpu-check bytecode clean
 
 demo: $(PRODUCT) bytecode
 	@mkdir -p build
@@ -39,6 +39,11 @@ newest-jax: $(PRODUCT)
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --upgrade jax flatbuffers pytest pytest-xdist
 	$(BIN)/python -m pytest -q -rs -n auto --maxprocesses 8 tests/jax tests/project/test_keeping_up.py \
 		tests/project/test_tutorial.py tests/project/test_readme.py tests/project/test_python_docs.py
+
+# XLA:GPU without a GPU. Give it a VENV of its own: with the plugin installed, JAX looks for a GPU.
+dump-check: $(PRODUCT)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dump]' pytest
+	JAX_PLATFORMS=cpu $(BIN)/python -m pytest -q -rs tests/jax/test_dump.py
 
 # The op tests on an emulated ARM. It needs micromamba, and Debian's qemu-user-static and libc6-arm64-cross.
 ARM := build/arm

@@ -124,7 +124,7 @@ ROOT r = {V} reduce(e, zero), dimensions={{0}}, to_apply=sum"""
     add = "sum {\na = f32[] parameter(0)\nb = f32[] parameter(1)\nROOT c = f32[] add(a, b)\n}"
     assert peak(body, before=add).bytes > 256 * KIB
     unscheduled = module(body, "is_scheduled=false", add)
-    assert hlotool.stats(unscheduled).peak.bytes < 3 * KIB
+    assert hlotool.stats(unscheduled).peak.bytes == 3 * KIB  # XLA takes the exponential before the broadcast
     (tmp_path / "m.hlo").write_text(unscheduled.to_text())
     assert "This is an estimate" in cli("stats", tmp_path / "m.hlo").stdout
 
