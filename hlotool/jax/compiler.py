@@ -112,7 +112,9 @@ def _compile(text: bytes, devices: list[Any], request: dict[str, Any], dump: Pat
             parameters, results = _unsharded(ir.SymbolTable(module.operation)["main"])
             build.allow_spmd_sharding_propagation_to_parameters = request["free_parameters"] or parameters
             build.allow_spmd_sharding_propagation_to_output = request["free_results"] or results
-        executable = devices[0].client.compile(module, xla_client.DeviceList(tuple(devices)), options)
+        client = devices[0].client
+        compile_for = client.compile if request["target_config"] else client.compile_and_load  # the CPU has only this
+        executable = compile_for(module, xla_client.DeviceList(tuple(devices)), options)
     return int(executable.get_compiled_memory_stats().peak_memory_in_bytes)
 
 
