@@ -19,6 +19,7 @@ COMMANDS = {
     "lint": "hlotool.cli.lint",
     "fuse": "hlotool.cli.fuse",
     "opt": "hlotool.cli.opt",
+    "dump": "hlotool.cli.dump",
     "run": "hlotool.cli.run",
     "list": "hlotool.cli.listing",
     "stats": "hlotool.cli.stats",

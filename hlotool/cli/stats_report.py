@@ -89,7 +89,11 @@ def _peak(peak: Json) -> Iterator[str]:
     for space, size in peak["other_memory_spaces"].items():
         yield f"Memory space {space}{' (the host)' if space == _HOST_SPACE else ''} peaks at {in_units(size)}."
     if peak["is_estimate"]:
-        yield "This is an estimate: the module has no schedule, so its order and its fusion are guessed."
+        low, high = (in_units(peak["bytes"] * factor) for factor in peak["measured_range"])
+        yield (
+            f"This is an estimate for one device. For nine in ten measured programs, XLA:GPU's own figure would be "
+            f"{low} to {high}; `hlotool dump` gives it exactly."
+        )
 
 
 def _live(peak: Json, top: int) -> Iterator[str]:

@@ -29,6 +29,7 @@ _QUANTILES = (0.5, 0.9, 0.99, 1.0)
 _FAR_BEYOND = 1000
 # The second count is for an element that a few samples leave still: it may lie on a step that they all fell short of.
 _SAMPLES, _MORE_SAMPLES = 4, 24
+_MOVABLE_SHARE = 0.9  # of the integers that differ; a few of very many are missed by every sample
 # Where noise may reach this share of the values, any result would pass for rounding.
 _DROWNING = 0.5
 # A difference within the tolerance is looked into if half the elements are off by so many units in the last place.
@@ -174,9 +175,23 @@ class _Judge:
         spread = output.spread(own)
         noise.is_large |= not output.is_within(own, 0.0)
         if not output.is_inexact:
-            wrong = np.mean(output.errors > 0)
-            is_rounding = wrong <= _DROWNING and any(wrong <= _SLACK * np.mean(each > 0) for each in sampled(_SAMPLES))
-            return self._marked(compared, output, own) if is_rounding else None
+            # The elements that differ must be those that rounding can move.
+            differs = (
+                np.concatenate(
+                    [
+                        absolute_errors(pair.got, each).reshape(-1)
+                        for pair, each in zip(self._exact[name], owns, strict=True)
+                    ]
+                )
+                > 0
+            )
+            for count in (_SAMPLES, _MORE_SAMPLES):
+                can_move = np.max(sampled(count), axis=0) > 0
+                if not can_move.any():
+                    break
+                if np.mean(can_move[differs]) >= _MOVABLE_SHARE:
+                    return self._marked(compared, output, own)
+            return None
         if not output.is_within(output.errors, spread):
             if self._other and not self._may_only_round_more(name, output, spread):
                 return None

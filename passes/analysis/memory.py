@@ -5,7 +5,8 @@ the memory of a result that is not written yet, if one is large enough, and othe
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
+from functools import cache
 from itertools import accumulate
 from typing import Literal, NamedTuple
 
@@ -14,7 +15,7 @@ from hlotool.ir.op import Trait
 from hlotool.ir.ops import opcodes_with
 from hlotool.ir.shape import Shape
 from hlotool.ir.tree import leaves
-from hlotool.passes.analysis.calls import kernel_computations
+from hlotool.passes.analysis.calls import RUNS_KERNELS, kernel_computations
 from hlotool.passes.analysis.lifetimes import Assumptions, Lifetime, Timeline, part_at
 from hlotool.passes.analysis.sharing import device_bytes
 
@@ -66,17 +67,19 @@ class Peak(NamedTuple):
 
 
 class MemoryPlan:
-    """The buffers of a verified module. For a module without a schedule it is an estimate, which assumes fusion."""
+    """The buffers of a verified module whose instructions are kernels. They run as written, or in the given `order`.
 
-    def __init__(self, module: Module) -> None:
-        is_scheduled = module.header.is_scheduled
-        guessed = () if is_scheduled else kernel_computations(module)
-        # The values that fusion will keep out of memory.
-        self.unstored = {inst for each in guessed for inst in each.instructions if not _survives_fusion(inst)}
-        assumed = Assumptions(_as_written, _on_device, lambda inst: inst not in self.unstored)
-        timeline = _timeline(module, assumed)
+    The results of the `unstored` ones are computed where they are read.
+    """
+
+    def __init__(
+        self, module: Module, order: Callable[[Computation], list[Inst]] | None = None, unstored: Container[Inst] = ()
+    ) -> None:
+        timeline = _timeline(
+            module, Assumptions(cache(order or _as_written), _on_device, lambda inst: inst not in unstored)
+        )
         self.steps = timeline.steps
-        assignment = _Assignment(timeline, _donations(module, timeline), has_copies=is_scheduled)
+        assignment = _Assignment(timeline, _donations(module, timeline), has_copies=module.header.is_scheduled)
         assignment.lodge_in_results()
         self.buffers = assignment.reuse_operands()
 
@@ -136,8 +139,13 @@ def estimate(module: Module, devices: int, fuses: bool, arguments: bool) -> Need
     return Need(total, max(arrays, key=lambda inst: inst.shape.byte_size))
 
 
+def likely_unstored(module: Module) -> set[Inst]:
+    """A quick guess, for the model of time and for ranking, at the values that fusion will keep out of memory."""
+    unfused = () if module.header.is_scheduled else kernel_computations(module)
+    return {inst for each in unfused for inst in each.instructions if not _survives_fusion(inst)}
+
+
 def _survives_fusion(inst: Inst) -> bool:
-    """A quick guess at whether a value of an unfused module will be written to memory."""
     if inst.op.name == "reshape":
         return False
     if inst.op.name not in _FUSIBLE or inst.shape.is_tuple or inst is inst.parent.root:
@@ -212,34 +220,50 @@ class _Assignment:
         self._mark((value for value in self._values if value.inst.op.name == "constant"), "constant")
         self._mark(leaves(tuple(timeline.arguments)), "argument")
         self._mark((argument for argument, _ in donations), "donated argument")
-        for first, second in timeline.joined:
-            self._join(first, second)
+        self._has_copies = has_copies
+        updated: set[Lifetime] = set()  # one array of zeros may start several parts of a loop's state
         for value in self._values:
             old = value.updates
-            if old and (has_copies or old.end <= value.start):
+            if old and (has_copies or (old.end <= value.start and old not in updated)):
+                updated.add(old)
                 self._join(old, value)
+        for first, second in timeline.joined:
+            self._join(first, second, may_copy=True)
         for argument, result in donations:
-            self._join(argument, result)
+            if not self._join(argument, result, may_copy=True) and not has_copies and result in self._buffers:
+                self._copy_at_the_end(result, argument)
+
+    def _copy_at_the_end(self, result: Lifetime, argument: Lifetime) -> None:
+        """A result that is made while its donated argument is still needed is a temporary until then."""
+        made, donated = self._buffers[result], self._buffers.get(argument)
+        if made.kind == "result" and donated and donated.space == made.space:
+            made.kind = "temporary"
 
     def _mark(self, values: Iterable[Lifetime], kind: Kind) -> None:
         for value in values:
             if value in self._buffers:
                 self._buffers[value].kind = kind
 
-    def _join(self, first: Lifetime, second: Lifetime) -> None:
-        """Put two values into one buffer, unless one of them must not be overwritten."""
+    def _join(self, first: Lifetime, second: Lifetime, may_copy: bool = False) -> bool:
+        """Put two values into one buffer, unless one of them must not be overwritten. Return whether they are in one.
+
+        With `may_copy`, XLA will put a copy between them if both are needed at once.
+        """
         kept, gone = self._buffers.get(first), self._buffers.get(second)
         if not kept or not gone or kept is gone or kept.space != gone.space:
-            return
+            return kept is gone
         kinds = {kept.kind, gone.kind}
         if kinds & {"argument", "constant"} or kept.kind == gone.kind != "temporary":
-            return
+            return False
+        if may_copy and not self._has_copies and _interfere(kept, gone):
+            return False
         if len(kept.values) < len(gone.values):
             kept, gone = gone, kept
         kept.kind = "donated argument" if "donated argument" in kinds else "result" if "result" in kinds else kept.kind
         kept.bytes = max(kept.bytes, gone.bytes)
         kept.values += gone.values
         self._buffers.update(dict.fromkeys(gone.values, kept))
+        return True
 
     def _all(self) -> list[Buffer]:
         return list(dict.fromkeys(self._buffers.values()))
@@ -286,8 +310,32 @@ class _Assignment:
         return buffers
 
 
+def _interfere(first: Buffer, second: Buffer) -> bool:
+    """Whether one holds a value that is still needed when the other's is written."""
+    longest: dict[Buffer, Lifetime] = {}
+    values = sorted(
+        ((value, each) for each in (first, second) for value in each.values), key=lambda pair: pair[0].start
+    )
+    for new, buffer in values:
+        old = longest.get(second if buffer is first else first)
+        if old and old.end >= new.start and not (old.end == new.start and _takes_over(old, new)):
+            return True
+        if buffer not in longest or new.end >= longest[buffer].end:
+            longest[buffer] = new
+    return False
+
+
+def _takes_over(old: Lifetime, new: Lifetime) -> bool:
+    return old is new.updates or old in new.replaces or new.inst.op.name in RUNS_KERNELS
+
+
 def _can_follow(old: Lifetime, new: Lifetime) -> bool:
     return old.end == new.start > old.start and old.bytes == new.bytes and old.shape.size == new.shape.size
+
+
+def _can_follow_in_result(old: Lifetime, new: Lifetime) -> bool:
+    """Here XLA looks only at the last instruction that holds the old value, so a loop that reads it keeps it."""
+    return old in new.replaces and _can_follow(old, new) and old.holder in new.inst.operands
 
 
 class _Calendar:
@@ -326,10 +374,10 @@ class _Calendar:
             for node in above:
                 found |= self._whole[node]
             for old in self._ending.get(value.start, ()):
-                if not (old in value.replaces and _can_follow(old, value)):
+                if not _can_follow_in_result(old, value):
                     found |= 1 << self.hosts[old]
             for new in self._starting.get(value.end, ()):
-                if not (value in new.replaces and _can_follow(value, new)):
+                if not _can_follow_in_result(value, new):
                     found |= 1 << self.hosts[new]
         return found
 

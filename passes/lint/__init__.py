@@ -64,10 +64,10 @@ def lint(
     """
     gpu_named(gpu)
     ignored = (ON_REQUEST - _known_rules(enable)) | _known_rules(ignore)
-    run = _Run(_compilations(module, pick), ignored, gpu)
+    run = _Run(_compilations(module, pick), ignored, gpu, quick=max_memory is None)
     found = run.findings()
     if baseline is not None:
-        found = _against(run, found, _Run(_compilations(baseline, None), ignored, gpu))
+        found = _against(run, found, _Run(_compilations(baseline, None), ignored, gpu, quick=max_memory is None))
     for compilation, subject in run.subjects.items():
         excess = [*(budgets.over_memory(subject, max_memory) if max_memory is not None else ())]
         excess += budgets.over_traffic(subject, max_collective_bytes) if max_collective_bytes is not None else ()
@@ -94,13 +94,13 @@ def _of(compilation: Compilation, findings: Iterable[Finding]) -> list[Finding]:
 
 
 class _Run:
-    def __init__(self, compilations: list[Compilation], ignored: Collection[str], gpu: str) -> None:
+    def __init__(self, compilations: list[Compilation], ignored: Collection[str], gpu: str, quick: bool) -> None:
         self._ignored = ignored
         self.subjects: dict[Compilation, Subject] = {}
         self.errors: list[Finding] = []
         for each in compilations:
             try:
-                stats = Stats(each, gpu=gpu)
+                stats = Stats(each, gpu=gpu, quick=quick)
             except (InputError, UnsupportedError):
                 raise
             except HloError as error:  # one damaged module must not hide the others

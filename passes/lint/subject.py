@@ -19,7 +19,7 @@ class Subject:
     @classmethod
     def of(cls, stats: Stats) -> "Subject | None":
         """None if the module cannot be measured."""
-        program, peak, roofline = stats.program, stats.peak, stats.roofline
+        program, peak, roofline = stats.program, stats.rough_peak, stats.roofline
         return cls(stats, program, peak, roofline) if program and peak and roofline else None
 
     def origin(self, inst: Inst) -> Origin:

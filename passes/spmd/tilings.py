@@ -232,11 +232,11 @@ def _by_attributes(inst: Inst, module: Module, wholes: list[Shape]) -> list[_Cut
 
 
 def _parsed(inst: Inst, text: str, kind: type[T]) -> T:
-    """One of Shardy's attributes, which HLO holds as MLIR text. Older dumps escape its quotes once more."""
-    from hlotool.formats.mlir.attributes import parse_attribute
+    """One of Shardy's attributes, which HLO holds as MLIR text."""
+    from hlotool.formats.mlir.attributes import parse_frontend_attribute
 
     try:
-        value = parse_attribute(text.replace('\\"', '"').replace("\\22", '"'))
+        value = parse_frontend_attribute(text)
     except LimitError:
         raise
     except HloError as error:

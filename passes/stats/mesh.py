@@ -128,9 +128,9 @@ def _meshes(module: Module) -> Iterator[Mesh]:
 
 def _shardy_value(text: str) -> object:
     """None if it cannot be read: names are a help, and no figure rests on them."""
-    from hlotool.formats.mlir.attributes import parse_attribute
+    from hlotool.formats.mlir.attributes import parse_frontend_attribute
 
     try:
-        return parse_attribute(text.replace('\\"', '"').replace("\\22", '"'))
+        return parse_frontend_attribute(text)
     except HloError:
         return None

@@ -196,3 +196,8 @@ def read_conv_dims(tokens: Tokens) -> ConvDims | Dictionary:
         places = {label: at for at, label in enumerate(labels)}
         parts += [places[letters[0]], places[letters[1]], tuple(places[label] for label in spatial)]
     return ConvDims(*parts)
+
+
+def parse_frontend_attribute(text: str) -> Any:
+    """One that HLO holds as text, as it does Shardy's. Older dumps escape its quotes once more."""
+    return parse_attribute(text.replace('\\"', '"').replace("\\22", '"'))
