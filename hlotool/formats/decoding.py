@@ -10,6 +10,7 @@ PACKING_SUFFIXES = (".gz", ".xz")
 
 _GZIP_MAGIC, _XZ_MAGIC = b"\x1f\x8b", b"\xfd7zXZ\0"
 _CHUNK_BYTES = 1 << 24
+_SMALL_CHUNK_BYTES = 1 << 14  # damage loses the whole chunk that it is in
 
 
 def unpacked(data: bytes, path: str) -> bytes:
@@ -29,6 +30,21 @@ def unpacked(data: bytes, path: str) -> bytes:
         return bytes(library.decompress(data))
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         raise InputError(f"cannot unpack {path}: {error}") from None
+
+
+def unpacked_start(path: str, most: int | None = None) -> bytes:
+    """What can be unpacked of a gzip file, which may be cut off, up to about `most` bytes. Nothing for other files."""
+    import zlib
+
+    inflater, start = zlib.decompressobj(16 + zlib.MAX_WBITS), bytearray()  # 16 asks for gzip's header
+    try:
+        with open(path, "rb") as file:
+            while (most is None or len(start) < most) and (chunk := file.read(_SMALL_CHUNK_BYTES)):
+                start += inflater.decompress(chunk, most or 0)
+                check_size(len(start), path)
+    except (OSError, zlib.error):
+        pass  # the caller has the reason from reading the whole
+    return bytes(start)
 
 
 def packed_for(path: str, data: bytes) -> bytes:

@@ -1,4 +1,4 @@
-"""One model for whatever holds modules: a file, a log, a folder that XLA dumped, or PyTorch-XLA's export.
+"""One model for whatever holds modules: a file, a log, a folder that XLA dumped, a profile, or an export.
 
 A `Dump` is a list of `Stage`s, each one module at one point of its compilation. XLA's own files are told apart by
 their names, and read only when they are asked for, since a dump of every pass has thousands.
@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
-from hlotool.formats import stages
-from hlotool.formats.decoding import PACKING_SUFFIXES
-from hlotool.formats.files import Path, all_read, display_name, how_to_pick, load_each, module_files, read_bytes
+from hlotool.formats import profile, stages
+from hlotool.formats.decoding import PACKING_SUFFIXES, unpacked_start
+from hlotool.formats.files import Path, all_read, display_name, files_below, holds_module, how_to_pick, load_each, module_files, read_bytes
 from hlotool.formats.stages import PIPELINE_START, SNAPSHOT, SOURCE, DumpName
 from hlotool.ir.errors import HloError, InputError
 from hlotool.ir.graph import Module
@@ -20,11 +20,14 @@ from hlotool.ir.wording import counted, suggestion
 from hlotool.text.parser import SyntaxErrors
 
 if TYPE_CHECKING:
+    from hlotool.formats.profile.recording import Recording
+    from hlotool.formats.profile.xspace import Program
     from hlotool.formats.proto.files import Snapshot
 
 Choice = str | int | None  # a module's name, or its number from 0
 
 _NAMES_SHOWN = 8
+_SHORTEST_XSPACE = 32  # bytes by which its content tells what it is
 
 
 def load(path: Path, module: Choice = None) -> Module:
@@ -124,6 +127,29 @@ class Stage:
         return f"Stage({self.name.module!r}, {self.name.stage!r})"
 
 
+class ProfileStage(Stage):
+    """A compiled module that a profile holds. It is decoded when it is first read."""
+
+    def __init__(self, recording: "Recording", program: "Program") -> None:
+        super().__init__(DumpName(program.name, ""), [recording.modules[program][1]])
+        self.own_name, self.program, self._recording = program.name, program, recording
+
+    def read(self) -> Module | HloError:
+        self._outcome = self._outcome or self._recording.module(self.program)
+        return self._outcome
+
+    def contents(self) -> Contents:
+        return Contents(self.module(), None, None)
+
+
+class Timed(NamedTuple):
+    """A module of a profile. It has no `stage` if only its events are there, and no `programs` if it did not run."""
+
+    name: str
+    stage: Stage | None
+    programs: list["Program"]  # what its events call it
+
+
 def proto_beside(path: str) -> str | None:
     """The proto that XLA dumped together with a text, if it is there."""
     stem = stages.stem_of(path)
@@ -185,6 +211,7 @@ class Dump:
     def __init__(self, path: Path, content: bytes | None = None) -> None:
         self.path, self._content = os.fspath(path), content
         self.is_folder = content is None and path != "-" and os.path.isdir(path)
+        self._error: HloError | None = None  # why the file cannot be read; standard input can be tried only once
         self._seen: list[Stage] = []
         self._unseen = self._found()
 
@@ -197,11 +224,103 @@ class Dump:
     def is_export(self) -> bool:
         return self.is_folder and bool(self._exported)
 
+    @cached_property
+    def recording(self) -> "Recording | None":
+        """The profile that this is or holds, with each host's latest file."""
+        if self.is_folder:
+            found = profile.profiles_among(files_below(self.path))
+        else:
+            found = [display_name(self.path)] if self._is_profile() else []
+        if not found:
+            return None
+        from hlotool.formats.profile.recording import Recording
+
+        latest = profile.latest_of_each_host(found)
+        recording = Recording(latest, read_bytes if self.is_folder else self._hand_over)
+        if len(latest) < len(found):
+            recording.remarks.append(f"{self.path} holds earlier profiles too; this is {latest[-1]}")
+        return recording
+
+    def _is_profile(self) -> bool:
+        try:
+            self._content = read_bytes(self.path) if self._content is None else self._content
+        except HloError as error:
+            self._error = error
+            return os.path.isfile(self.path) and profile.is_profile(unpacked_start(self.path, profile.SNIFFED_BYTES))
+        is_broken_xspace = profile.is_named_xspace(self.path) and len(self._content) < _SHORTEST_XSPACE
+        return is_broken_xspace or profile.is_profile(self._content)
+
+    def _hand_over(self, _: str) -> bytes:
+        """A profile's content is too large to keep once it is decoded."""
+        content, self._content = self._content, None
+        if content is None:
+            raise self._error or InputError(f"{self.path} was read already")
+        return content
+
+    def timed(self, choice: Choice = None) -> Timed | None:
+        """The module of a profile with this number or name, or else that which took the most time.
+
+        None if there is no profile, or the choice is a stage from before the end of compilation.
+        """
+        if not self.recording:
+            return None
+        from hlotool.formats.profile.pairing import Pairing
+
+        pairing = Pairing(self.recording.trace())
+        candidates = self._compiled_stages(self.recording)
+        name = None if choice is None or _as_number(choice) is not None else str(choice).lstrip("@%")
+        if program := pairing.busiest(name) if choice is None or name else None:
+            stage = pairing.holder(program, candidates)
+            programs = pairing.programs_of(stage, candidates) if stage else [program]
+            return Timed(program.name or (stage.own_name if stage else ""), stage, programs)
+        if choice is None:
+            return Timed("", None, [])
+        stage = self.stage(choice)
+        if not isinstance(stage, ProfileStage):
+            candidates = _by_program(self._dumped if self.is_folder else self._beside)
+            if name in DumpName(stage.name.module, "").spellings:
+                stage = next((each for each in candidates if each.name.module == stage.name.module), stage)
+        if stage not in candidates:
+            return None
+        return Timed(candidates[stage][0], stage, pairing.programs_of(stage, candidates))
+
+    def _compiled_stages(self, recording: "Recording") -> dict[Stage, tuple[str, int | None]]:
+        """The profile's own modules come first, since they are sure to fit."""
+        own = _by_program(list(self._recorded))
+        dumped = _by_program(self._dumped if self.is_folder else self._beside)
+        names = {program.name for program in recording.modules}
+        return own | {stage: program for stage, program in dumped.items() if program[0] not in names}
+
+    @cached_property
+    def _recorded(self) -> list[ProfileStage]:
+        return [ProfileStage(self.recording, each) for each in self.recording.modules] if self.recording else []
+
+    @cached_property
+    def _dumped(self) -> list[Stage]:
+        """A folder's stages, but for those in profiles."""
+        groups = stages.by_stage(each for each in self.files if not profile.is_named_xspace(each))
+        return [Stage(name, files) for name, files in groups]
+
+    @cached_property
+    def _beside(self) -> list[Stage]:
+        """For a profile without modules: those of the XSpace that it is an excerpt of, or else of a dump around it."""
+        if self._recorded or not os.path.isfile(self.path):
+            return []
+        if twin := profile.xspace_beside(self.path):
+            return list(Dump(twin)._recorded)
+        for folder in profile.folders_around(self.path):
+            paths = (os.path.join(folder, name) for name in sorted(os.listdir(folder)))
+            if found := [each for each in paths if stages.dump_name(each).is_compiled and holds_module(each)]:
+                return [Stage(name, files) for name, files in stages.by_stage(found)]
+        return []
+
     def all_files(self) -> list[str]:
         """All that a run may read: also the proto beside a text, and an export's weights."""
         if self.is_export:
             return [os.path.join(parent, name) for parent, _, names in os.walk(self.path) for name in names]
-        return self.files if self.is_folder else [self.path, *filter(None, [proto_beside(self.path)])]
+        if self.is_folder:
+            return [*self.files, *profile.profiles_among(files_below(self.path))]
+        return [self.path, *filter(None, [proto_beside(self.path)])]
 
     @cached_property
     def _exported(self) -> list[str]:
@@ -212,7 +331,7 @@ class Dump:
     @cached_property
     def stages(self) -> list[Stage]:
         """A folder's are in the order of compilation, and a file's as it has them. Raises InputError if none."""
-        if not self.files:
+        if not self.files and not self.recording:
             raise InputError(f"{self.path} holds no modules; XLA writes them under XLA_FLAGS=--xla_dump_to=DIR")
         return list(self._numbered())
 
@@ -225,15 +344,28 @@ class Dump:
             yield stage
 
     def _found(self) -> Iterator[Stage]:
-        if not self.is_folder:
+        if self.is_export:
+            yield from map(_exported_stage, self._exported)
+        elif self.is_folder:
+            for stage in self._dumped:
+                yield from [stage] if stage.name.stage else Stage.each_in(stage.name, stage.files)
+            dumped = {stage.name.name_and_id[0] for stage in self._dumped if stage.name.stage}
+            yield from self._of_profile([each for each in self._recorded if each.own_name not in dumped], bool(dumped))
+        elif self.recording:
+            yield from self._of_profile([*self._recorded, *self._beside], False)
+        elif self._error:
+            yield Stage(DumpName("?", ""), self.files)._holding(self._error, None)
+        else:
             for stage in Stage.each_in(DumpName("", ""), self.files, self._content):
                 stage.name = DumpName(stage.own_name or "?", "")
                 yield stage
-        elif self._exported:
-            yield from map(_exported_stage, self._exported)
-        else:
-            for name, files in stages.by_stage(self.files):
-                yield from [Stage(name, files)] if name.stage else Stage.each_in(name, files)
+
+    def _of_profile(self, found: list[Stage], has_others: bool) -> Iterator[Stage]:
+        """These stages, and then one that stands for what is lost."""
+        yield from found
+        if self.recording:
+            for error in self.recording.errors(has_modules=has_others or bool(found)):
+                yield Stage(DumpName("?", ""), self.recording.paths)._holding(error, None)
 
     @property
     def hosts(self) -> list[str]:
@@ -272,16 +404,28 @@ class Dump:
             if stage.number == number:
                 return stage
             seen.append(stage)
-        if len(seen) == 1 and not self.is_folder and isinstance(seen[0].read(), HloError):
+        if len(seen) == 1 and (self.recording or not self.is_folder) and isinstance(seen[0].read(), HloError):
             return seen[0]
         matching = [each for each in seen if number is None and str(choice).lstrip("@%") in self._spellings(each)]
         if len({each.name.module for each in matching}) == 1 and all(each.name.stage for each in matching):
             return min(matching, key=lambda each: each.name.stage == SOURCE)
+        if len(matching) > 1 and all(isinstance(each, ProfileStage) for each in matching):
+            timed = self.timed(matching[0].own_name) if self._has_run(matching[0].own_name) else None
+            matching = [timed.stage] if timed and timed.stage else matching
         if len(matching) != 1:
             raise self._not_one(choice, matching, seen)
         return matching[0]
 
+    def _has_run(self, name: str) -> bool:
+        return bool(self.recording and any(each.name == name for each in self.recording.trace().seconds_by_program()))
+
     def _only_stage(self) -> Stage:
+        if (timed := self.timed()) and timed.stage:
+            return timed.stage
+        if timed:  # no module is known to have run, so the reason is that of a damaged profile, if it is one
+            all_read(each.read() for each in self.stages)
+            if len(self.stages) == 1:
+                return self.stages[0]
         if self.is_folder and not self._exported:
             raise InputError(f"cannot read {self.path}: it is a folder", remedies=how_to_pick(self.path))
         if len(self.stages) > 1:
@@ -291,7 +435,7 @@ class Dump:
         return self.stages[0]
 
     def _spellings(self, stage: Stage) -> set[str]:
-        if not self.is_folder:
+        if not self.is_folder and not stage.name.stage:
             return {stage.own_name} - {""}
         return {*stage.name.spellings, stage.own_name, *map(os.path.basename, stage.files)} - {""}
 
@@ -307,7 +451,17 @@ class Dump:
         else:
             names = [each.own_name or each.name.module for each in seen]
             message = f"{place} holds no module named {choice!r}{suggestion(str(choice), names)}"
+            message = "; ".join([message, *dict.fromkeys(self.recording.damage if self.recording else ())])
         return InputError(message, remedies=how_to_pick(self.path)[:1] if self.path != "-" else ())
+
+
+def _by_program(found: list[Stage]) -> dict[Stage, tuple[str, int | None]]:
+    """The compiled ones, each with the name and the id that a profile would give it."""
+    return {
+        each: each.program if isinstance(each, ProfileStage) else each.name.name_and_id
+        for each in found
+        if isinstance(each, ProfileStage) or each.name.is_compiled
+    }
 
 
 def _exported_stage(file: str) -> Stage:

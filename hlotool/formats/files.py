@@ -1,12 +1,13 @@
 """From a file's bytes to modules. The format is told by the content, never by the name."""
 
+import io
 import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
-from hlotool.formats import binaries, decoding, pasted
+from hlotool.formats import binaries, decoding, pasted, profile
 from hlotool.ir.errors import HloError, InputError, Source, Span
 from hlotool.ir.graph import Module
 from hlotool.text.parser import SyntaxErrors, read_modules
@@ -37,6 +38,9 @@ def load_each(path: Path, content: bytes | None = None) -> Iterator[Module | Hlo
     name = display_name(path)
     try:
         data = read_bytes(path) if content is None else content
+        if profile.is_profile(data):
+            yield from _read_profile(data, name)
+            return
         if binary_message(data) and not binaries.is_export(data):
             from hlotool.formats.proto.files import read_proto
 
@@ -52,6 +56,14 @@ def load_each(path: Path, content: bytes | None = None) -> Iterator[Module | Hlo
             yield from _read_text(text, name, split=True)
     except HloError as error:
         yield error
+
+
+def _read_profile(data: bytes, name: str) -> Iterator[Module | HloError]:
+    from hlotool.formats.profile.recording import Recording
+
+    recording = Recording([name], lambda _: data)
+    yield from map(recording.module, recording.modules)
+    yield from recording.errors(has_modules=bool(recording.modules))
 
 
 def display_name(path: Path) -> str:
@@ -80,16 +92,23 @@ def read_bytes(path: Path) -> bytes:
 
 
 def module_files(folder: str) -> list[str]:
-    """The files below a folder that hold HLO, in order. Hidden files and folders are left out."""
+    """The files below a folder that hold HLO, in order. Of its profiles, only each host's latest counts."""
+    paths = files_below(folder)
+    latest = profile.latest_of_each_host(profile.profiles_among(paths))
+    return [each for each in paths if (each in latest if profile.is_named_xspace(each) else holds_module(each))]
+
+
+def files_below(folder: str) -> list[str]:
+    """In order. Hidden files and folders are left out."""
     found: list[str] = []
     for parent, folders, names in os.walk(folder):
         folders[:] = sorted(each for each in folders if not each.startswith("."))
         paths = (os.path.join(parent, name) for name in sorted(names) if not name.startswith("."))
-        found += filter(_holds_module, filter(os.path.isfile, paths))
+        found += filter(os.path.isfile, paths)
     return found
 
 
-def _holds_module(path: str) -> bool:
+def holds_module(path: str) -> bool:
     from hlotool.formats.mlir.detect import starts_hlo_dialect
     from hlotool.formats.proto import starts_binary_module, starts_text_module
 
@@ -116,12 +135,11 @@ def _holds_module(path: str) -> bool:
 
 def _read_limited(file: BinaryIO, name: str) -> bytes:
     """A pipe does not say how long it is."""
-    chunks: list[bytes] = []
-    size = 0
+    content = io.BytesIO()  # it hands over its bytes without a copy, which joining chunks would make
     while chunk := file.read(_CHUNK_BYTES):
-        decoding.check_size(size := size + len(chunk), name)
-        chunks.append(chunk)
-    return b"".join(chunks)
+        decoding.check_size(content.tell() + len(chunk), name)
+        content.write(chunk)
+    return content.getvalue()
 
 
 def _read_text(text: str, name: str, split: bool) -> Iterator[Module | HloError]:

@@ -39,6 +39,17 @@ class DumpName(NamedTuple):
         return Passes(**found.groupdict("")) if found else Passes()
 
     @property
+    def is_compiled(self) -> bool:
+        """Whether this is the stage that runs, of whose instructions a profile tells."""
+        return self.stage.endswith("after_optimizations")
+
+    @property
+    def name_and_id(self) -> tuple[str, int | None]:
+        """Such as `jit_step` and 7, by which a profile knows the module."""
+        found = _NUMBER_AND_NAME.fullmatch(self.module)
+        return (found[2], int(found[1].removeprefix("module_")[:19])) if found else (self.module, None)
+
+    @property
     def spellings(self) -> set[str]:
         """What people call it: `module_0007.jit_step`, `module_0007` or `jit_step`, perhaps with its stage."""
         found = _NUMBER_AND_NAME.fullmatch(self.module)
