@@ -141,6 +141,10 @@ class ProfileStage(Stage):
     def contents(self) -> Contents:
         return Contents(self.module(), None, None)
 
+    def device_ids(self) -> list[int]:
+        """The id of the device that each of the module's own devices is, where it tells."""
+        return self._recording.device_ids(self.program)
+
 
 class Timed(NamedTuple):
     """A module of a profile. It has no `stage` if only its events are there, and no `programs` if it did not run."""
