@@ -1,13 +1,11 @@
-"""Where the time of a run went."""
+"""What an engine records of the time of its runs."""
 
-from collections import Counter
-from collections.abc import Iterable
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, runtime_checkable
 
+from hlotool.interp.base.stopwatch import Stopwatch
 from hlotool.ir.graph import Inst, Module
 from hlotool.ir.op import Trait
 from hlotool.ir.shape import joined
-from hlotool.passes.analysis.origin import source_line
 
 
 class ProfileRow(NamedTuple):
@@ -32,41 +30,19 @@ class Profiled(Protocol):
     def profile_rows(self) -> list[ProfileRow]: ...
 
 
-class Profile(NamedTuple):
-    """The seconds of each `compile` phase, and the `kernels` of a mean run over all devices, the slowest first."""
+@runtime_checkable
+class Watched(Protocol):
+    """One that also records when each kernel ran."""
 
-    compile: dict[str, float]
-    kernels: list[dict[str, Any]]
-
-    def to_json(self) -> dict[str, Any]:
-        return self._asdict()
+    stopwatch: Stopwatch | None
 
 
-def profile_of(engines: Iterable[tuple[object, Module]], runs: int) -> Profile:
-    """Sum up what the engines of a program, each with its module, have recorded over so many runs."""
-    phases: Counter[str] = Counter()
-    kernels = []
-    for engine, module in engines:
-        if isinstance(engine, Profiled):
-            phases.update(engine.phases)
-            kernels += [_kernel(row, module, runs) for row in engine.profile_rows() if row.calls]
-    return Profile(dict(phases), sorted(kernels, key=lambda kernel: -kernel["seconds"]))
+class Timers(NamedTuple):
+    """What one engine has recorded. It has no `stopwatch` if it keeps only sums."""
 
-
-def _kernel(row: ProfileRow, module: Module, runs: int) -> dict[str, Any]:
-    inst, source = row.inst, source_line(module, row.inst) if row.inst else None
-    return {
-        "place": row.place,
-        "kind": row.kind,
-        "instruction": inst.name if inst else None,
-        "shape": row.shape,
-        "line": inst.span.line if inst and inst.span else None,
-        "source": f"{source[0]}:{source[1]}" if source else None,
-        "calls": row.calls // runs,
-        "seconds": row.seconds / runs,
-        "bytes": row.bytes * row.calls // runs,
-        "flops": row.flops * row.calls // runs,
-    }
+    module: Module
+    rows: list[ProfileRow]
+    stopwatch: Stopwatch | None
 
 
 def handover_row(inst: Inst, calls: int, seconds: float) -> ProfileRow:

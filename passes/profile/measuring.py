@@ -49,6 +49,7 @@ class _Measuring:
         devices, recording = self._devices, self._recording
         report = Measured(self._timed.name, 0, [each.name for each in devices], self._steps, Step(), [])
         report.other_modules, report.is_damaged = self._other_modules(), bool(recording.damage)
+        report.program = self._module
         if devices:
             self._fill(report, peaks_of_gpu(gpu) if gpu else self._peaks())
         elif report.other_modules:
@@ -132,7 +133,7 @@ class _Measuring:
             name, inst = attribution.names[owner], attribution.instructions[owner]
             figures, least = self._figures.get(name, Figures()), None
             if peaks and owner not in collectives:
-                least = runs * peaks.least_seconds(*figures[:4])
+                least = runs * peaks.least_seconds(figures.flops, figures.matrix_flops, figures.element_bytes, figures.passes, figures.bytes)
             yield KernelTime(
                 name,
                 inst,

@@ -20,9 +20,9 @@ class Peaks(NamedTuple):
     flops_per_second: float
     matrix_flops_per_second: Mapping[int, float]  # by the bytes of an operand's element
 
-    def least_seconds(self, flops: int, matrix_flops: int, element_bytes: int, moved: int) -> float:
+    def least_seconds(self, flops: int, matrix_flops: int, element_bytes: int, passes: int, moved: int) -> float:
         matrix_rate = self.matrix_flops_per_second.get(element_bytes, self.flops_per_second)
-        compute = (flops - matrix_flops) / self.flops_per_second + matrix_flops / matrix_rate
+        compute = (flops - matrix_flops) / self.flops_per_second + passes * matrix_flops / matrix_rate
         return max(compute, moved / self.bytes_per_second)
 
     def to_json(self) -> dict[str, Any]:

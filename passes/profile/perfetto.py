@@ -11,11 +11,13 @@ _MICROSECONDS = 1e6
 def perfetto_trace(measured: Measured) -> bytes:
     """The timeline, with a process for each device, and each event's line, scope and phase among its arguments."""
     origins = {each.instruction: each.origin for each in measured.kernels}
-    processes = {device: number for number, device in enumerate(measured.devices, 1)}
+    timeline = measured.timeline()
+    devices = dict.fromkeys([*measured.devices, *(each.device for each in timeline)])
+    processes = {device: number for number, device in enumerate(devices, 1)}
     events: list[dict[str, Any]] = [_naming("process", name, number, 0) for name, number in processes.items()]
     lanes: dict[tuple[str, str], list[_Lane]] = {}
     count = 0
-    for each in measured.timeline():
+    for each in timeline:
         start, end = (round(moment * _MICROSECONDS, 3) for moment in (each.start, each.start + each.seconds))
         own, process = lanes.setdefault((each.device, each.track), []), processes[each.device]
         lane = next((lane for lane in own if lane.takes(start, end)), None)

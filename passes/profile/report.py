@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeVar
 
-from hlotool.ir.graph import Inst
+from hlotool.ir.graph import Inst, Module
 from hlotool.passes.analysis.origin import Origin
 from hlotool.passes.profile.peaks import Peaks
 
@@ -25,6 +25,7 @@ class Figures(NamedTuple):
     flops: int = 0
     matrix_flops: int = 0
     element_bytes: int = 0  # of the operands of its matrix products
+    passes: int = 1  # that the matrix units make for each product, at the precision that it asks for
     bytes: int = 0
     axes: Axes = None
 
@@ -158,6 +159,7 @@ class Measured:
     other_modules: dict[str, float] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     is_damaged: bool = False
+    program: Module | None = field(default=None, repr=False)  # which has the instructions
     slices: Callable[[], Iterator[Slice]] = field(default=lambda: iter(()), repr=False, compare=False)
 
     def per_step(self, seconds: float) -> float:

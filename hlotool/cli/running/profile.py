@@ -4,11 +4,13 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from hlotool.cli.measured_report import measured_sections
 from hlotool.cli.output import say
 from hlotool.cli.tables import table
-from hlotool.interp.base.profile import Profile
+from hlotool.interp.base.measured import Profile
 
 _SHOWN = 30
+_GROUPS_SHOWN = 10
 
 
 def _cells(kernel: dict[str, Any], total: float) -> Sequence[str]:
@@ -41,4 +43,9 @@ def show_profile(profile: Profile) -> None:
         say(
             f"{len(rest)} more kernels take {sum(each['seconds'] for each in rest) * 1e3:.3f} ms; --format json has all"
         )
+    for section in measured_sections(profile.measured, _GROUPS_SHOWN, with_kernels=False):
+        for line in ("", *section.splitlines()):
+            say(line)
+    for note in ("", *profile.measured.notes):
+        say(note)
     say("compile: " + ", ".join(f"{name} {seconds * 1e3:.0f} ms" for name, seconds in profile.compile.items()))
