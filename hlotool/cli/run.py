@@ -28,7 +28,8 @@ _CPU_BACKENDS = ("numpy", "numba")
 @amount_option("--atol", "A", "The absolute tolerance of a comparison.  [default: by element type]")
 @format_option
 @click.option("--repeat", type=_COUNT, default=1, metavar="N", help="Run N times, and report the median time.")
-@click.option("--profile", is_flag=True, help="Show the time of each kernel, and of each phase of the compile.")
+@click.option("--profile", is_flag=True, help="Show the time of each kernel, line and scope, and of the compile.")
+@click.option("--perfetto", type=PATH, metavar="OUT.json", help="With --profile, write the last run as a trace.")
 @click.option("--emit-ptx", type=PATH, metavar="DIR", help="Write the cuda backend's kernels, and run nothing.")
 @click.option("--trace-collectives", is_flag=True, help="List each meeting of devices, with its members and bytes.")
 @click.option(
@@ -94,6 +95,8 @@ def command(**given: Any) -> None:
 def _check_combinations(options: Options) -> None:
     if options.skips and not options.find_nan:
         raise click.UsageError("--skip needs --find-nan")
+    if options.perfetto is not None and (not options.profile or options.perfetto in ("", "-")):
+        raise click.UsageError("--perfetto needs --profile, and a file")
     if options.profile and options.backend == "numpy":
         raise click.UsageError("--profile times compiled kernels, so it cannot be combined with --backend numpy")
     if options.against == options.file == "-":

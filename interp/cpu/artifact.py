@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 ENTRY = "run_module"
 CONTROL, POOL, ARENA, CONSTANTS, FIRST_ARGUMENT = range(5)  # slots
 # The 64-bit words of the control slot. With profiling, nanoseconds and calls for each kernel follow.
-STATUS, THREADS, POLL, REPLICA, PARTITION, FIRST_TIMER = range(6)
+STATUS, THREADS, POLL, REPLICA, PARTITION, LAP, LAP_ENTRIES, FIRST_TIMER = range(8)
 
 
 class Place(NamedTuple):

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 
+from hlotool.interp.base.stopwatch import ENTRY_WORDS, MOST_ENTRIES
 from hlotool.interp.codegen import numbers
 from hlotool.interp.codegen.llvm import INVARIANT, Function, Unit, Val, Variable, copy_bytes
 from hlotool.interp.codegen.nodes import Node, strides_of
@@ -242,11 +243,16 @@ class Driver:
         if not self._profile:
             yield
             return
-        word, start = artifact.FIRST_TIMER + 2 * len(self.kernels), self._nanoseconds()
+        number, start = len(self.kernels), self._nanoseconds()
         self.kernels.append(KernelInfo(kinds, self._number_of(node) if node and node.inst else -1, shape, moved, flops))
         yield
-        self._control[word] += self._nanoseconds() - start
+        word, end, count = artifact.FIRST_TIMER + 2 * number, self._nanoseconds(), self._control[artifact.LAP_ENTRIES]
+        self._control[word] += end - start
         self._control[word + 1] += 1
+        self._control[artifact.LAP_ENTRIES] = count + 1
+        entry = self._control.pointer(artifact.LAP).at("i64", count.least(MOST_ENTRIES) * ENTRY_WORDS)
+        for at, value in enumerate((self._f.index(number), start, end)):
+            entry.at("i64", at).store(value)
 
     def _nanoseconds(self) -> Val:
         now = self._f.allocate("[2 x i64]")

@@ -10,6 +10,7 @@ import numpy as np
 from hlotool.interp.base.engine import Device, Meeting, Steps
 from hlotool.interp.base.host import out_of_time
 from hlotool.interp.base.profile import ProfileRow, handover_row
+from hlotool.interp.base.stopwatch import Lap, Stopwatch, nanoseconds
 from hlotool.interp.base.values import Array, Value
 from hlotool.interp.cpu import artifact, cache
 from hlotool.interp.cpu.artifact import Artifact
@@ -41,6 +42,8 @@ class CpuEngine:
         self._constants.flags.writeable = False
         self._idle_frames: list[Frame] = []
         self._handover_seconds: dict[Inst, list[float]] | None = {} if request.profile else None
+        timed = [self.instructions[number] if number >= 0 else None for _, number, *_ in compiled.kernels]
+        self.stopwatch = Stopwatch(timed) if request.profile else None
         self._exchanges = [Exchange(each, self.instructions[each.instruction]) for each in self.compiled.handovers]
         taken = request.only.operands if request.only else self.module.entry.parameters
         self._takes_arrays = bool(request.part) or all(inst.shape.is_array for inst in taken)
@@ -72,8 +75,8 @@ class CpuEngine:
         rows = []
         for at, (kinds, number, shape, moved, flops) in enumerate(self.compiled.kernels):
             word, inst = artifact.FIRST_TIMER + 2 * at, self.instructions[number] if number >= 0 else None
-            nanoseconds, calls = (sum(frame.control[each] for frame in self._idle_frames) for each in (word, word + 1))
-            rows.append(ProfileRow("cpu", kinds, inst, shape, calls, nanoseconds / 1e9, moved, flops))
+            elapsed, calls = (sum(frame.control[each] for frame in self._idle_frames) for each in (word, word + 1))
+            rows.append(ProfileRow("cpu", kinds, inst, shape, calls, elapsed / 1e9, moved, flops))
         for inst, seconds in (self._handover_seconds or {}).items():
             rows.append(handover_row(inst, len(seconds), sum(seconds)))
         return rows
@@ -87,13 +90,20 @@ class CpuEngine:
         slots, control = frame.slots_for(arrays), frame.control
         frame.watch.host = device.host
         control[artifact.REPLICA], control[artifact.PARTITION] = device.replica, device.partition
+        if lap := self.stopwatch and Lap():
+            control[artifact.LAP], control[artifact.LAP_ENTRIES] = lap.address, 0
         # The code reads the status to know where to resume, and leaves its next one there.
         self._entry(id(slots))
         while status := control[artifact.STATUS]:
             if status < 0:
                 raise frame.watch.interruption or out_of_time(self.instructions[self.compiled.polls[-status - 1]])
-            yield from self._step_in(self._exchanges[status - 1], slots, device)
+            exchange, start = self._exchanges[status - 1], nanoseconds() if lap else 0
+            yield from self._step_in(exchange, slots, device)
+            if lap:
+                lap.add(exchange.inst, start)
             self._entry(id(slots))
+        if lap and self.stopwatch:
+            self.stopwatch.keep(lap, (device.replica, device.partition), control[artifact.LAP_ENTRIES])
         self._idle_frames.append(frame)
         results = [slots[slot] for slot in self.compiled.outputs]
         if self._gives_arrays:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 from hlotool.interp.base.arguments import owned, read_only, unshared
 from hlotool.interp.base.engine import Trace
 from hlotool.interp.base.host import Host
-from hlotool.interp.base.profile import Profile, profile_of
 from hlotool.interp.devices.transport import Transport
 from hlotool.interp.runtime.program import Program
 from hlotool.interp.runtime.symbolic import is_symbolic, refined_for, signature_of
@@ -19,6 +18,7 @@ from hlotool.ir.shape import is_unbounded
 from hlotool.passes.placing.placement import Placement, place
 
 if TYPE_CHECKING:
+    from hlotool.interp.base.measured import Profile
     from hlotool.passes.placing.lineup import Lineup, Programs
 
 _SIGNATURES_KEPT = 64
@@ -137,7 +137,7 @@ class Executable:
             for host, collected in zip(hosts, outfeed or (), strict=False):
                 collected.extend(hand_over(owned(each)) for each in host.outfeed)
 
-    def profile(self, *arguments: Any) -> Profile:
+    def profile(self, *arguments: Any) -> "Profile":
         """Run once, with these arguments on every device, and return the time of each kernel.
 
         The first call compiles the module again, with timers. The figures are the mean of all profiled runs so far.
@@ -148,12 +148,14 @@ class Executable:
         self.run_devices([arguments] * self._count, writable=False)
         return self.recorded_profile()
 
-    def recorded_profile(self) -> Profile:
+    def recorded_profile(self) -> "Profile":
         """The mean of all calls so far, of an executable that was compiled with `profile=True`."""
         if not self._is_profiled:
             raise InputError("only an executable that was compiled with profile=True records its calls")
+        from hlotool.interp.base.measured import profile_of
+
         programs = self._program, *self._program.regions
-        return profile_of([(each.engine, each.module) for each in programs], max(self._runs, 1))
+        return profile_of([(each.engine, each.module) for each in programs], max(self._runs, 1), self._count)
 
     def _miscount(self, name: str, given: Sequence[Any]) -> InputError:
         grid = self._program.grid
@@ -188,7 +190,7 @@ class _SymbolicExecutable(Executable):
     def run_devices(self, arguments: Sequence[Sequence[Any]], **options: Any) -> list[Any]:
         return self._for(arguments[0] if len(arguments) else ()).run_devices(arguments, **options)
 
-    def profile(self, *arguments: Any) -> Profile:
+    def profile(self, *arguments: Any) -> "Profile":
         return self._for(arguments).profile(*arguments)
 
     def __repr__(self) -> str:

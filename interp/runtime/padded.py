@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from hlotool.interp.base.engine import Device, Engine, Steps
-from hlotool.interp.base.profile import Profiled, ProfileRow
+from hlotool.interp.base.profile import Profiled, ProfileRow, Watched
 from hlotool.interp.base.values import Array, Value, flatten, one_array, parts_of, unflatten
 from hlotool.ir.graph import Module
 from hlotool.ir.shape import Shape
@@ -25,6 +25,7 @@ class PaddedEngine:
     def __init__(self, module: Module, engine: Engine, result: Shape) -> None:
         self._engine, self._result = engine, result
         self.phases = engine.phases if isinstance(engine, Profiled) else {}
+        self.stopwatch = engine.stopwatch if isinstance(engine, Watched) else None
         self._parameters = [leaf for shape in module.entry.signature.parameters for leaf in shape.leaves()]
 
     @property

@@ -36,6 +36,7 @@ class Options(NamedTuple):
     form: str = "text"
     repeat: int = 1
     profile: bool = False
+    perfetto: str | None = None
     emit_ptx: str | None = None
     timeout: float | None = None
     trace_collectives: bool = False

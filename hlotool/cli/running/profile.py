@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from hlotool.cli.measured_report import measured_sections
-from hlotool.cli.output import say
+from hlotool.cli.output import say, write_result
+from hlotool.cli.running.options import Options
 from hlotool.cli.tables import table
 from hlotool.interp.base.measured import Profile
+from hlotool.passes.profile.perfetto import perfetto_trace
 
 _SHOWN = 30
 _GROUPS_SHOWN = 10
@@ -21,7 +23,14 @@ def _cells(kernel: dict[str, Any], total: float) -> Sequence[str]:
     return [*figures, *map(str, names), os.path.basename(kernel["source"] or "-")]
 
 
-def show_profile(profile: Profile) -> None:
+def report_profile(profile: Profile, options: Options) -> None:
+    if options.form == "text":
+        _show(profile)
+    if options.perfetto:
+        write_result(perfetto_trace(profile.measured), options.perfetto)
+
+
+def _show(profile: Profile) -> None:
     kernels = profile.kernels
     total = max(sum(kernel["seconds"] for kernel in kernels), 1e-9)
     titles = [

@@ -11,7 +11,6 @@ import click
 from hlotool.cli.output import say, show_diagnostics
 from hlotool.cli.running import results
 from hlotool.cli.running.options import Options
-from hlotool.cli.running.profile import show_profile
 from hlotool.cli.running.watch import progress, watchdog
 from hlotool.formats.dump import Dump
 from hlotool.formats.elided import elided_constants
@@ -82,8 +81,10 @@ class Session:
             return
         show_diagnostics(executable.warnings)
         profile = executable.recorded_profile() if options.profile else None
-        if profile and options.form == "text":
-            show_profile(profile)
+        if profile:
+            from hlotool.cli.running.profile import report_profile
+
+            report_profile(profile, options)
         self.save(outcomes)
         if options.form == "json":
             timed = {"profile": profile.to_json()} if profile else {}
@@ -98,7 +99,7 @@ class Session:
         """All that can be wrong with the files shows here, before the compile, which may be long."""
         options = self.options
         if self.transport.is_leader:
-            options.check_destinations(options.output, options.outfeed)
+            options.check_destinations(options.output, options.outfeed, options.perfetto)
         for path in options.plugins:
             from hlotool.formats.plugins import load_plugin
 
