@@ -29,7 +29,7 @@ from hlotool.formats.profile.events import (
 from hlotool.formats.profile.schema import message_class
 from hlotool.formats.profile.xspace import Plane, XSpace, text
 
-_BATCH = 1 << 14  # events; their columns stay in the cache
+_BATCH = 1 << 12  # events; their columns stay in the cache
 _LABEL_STATS = ("hlo_op", "hlo_module", "program_id")
 _LINK_STATS = ("_p", "_c")  # the producer and the consumer of one id
 _FARTHEST_PICOSECONDS = 2**61  # 26 days; keeps sums of two times within 64 bits
@@ -105,6 +105,8 @@ class _PlaneReader:
 
         def column(name: str, numbers: Memo[bytes]) -> Column:
             owners, found = stats.having(self._stat_ids.get(name, []))
+            if found and found.count(found[0]) == len(found):  # comparing is quicker than hashing
+                return _scattered(count, owners, np.array(numbers[found[0]]))
             return _scattered(count, owners, np.fromiter(map(numbers.__getitem__, found), np.int64, len(found)))
 
         kind = track._replace(name="")
@@ -126,7 +128,7 @@ class _PlaneReader:
         columns = message_class("StatColumns").FromString(b"".join(stats))
         for numbers in (columns.unsigned, columns.signed):
             if len(numbers) == len(stats):
-                return np.array(numbers[:], np.int64)
+                return np.asarray(numbers, np.int64)
         return np.fromiter(map(self._whole_number, stats), np.int64, len(stats))
 
     def _label_number(self, track: Track, key: tuple[int, ...]) -> int:
@@ -162,16 +164,16 @@ class _Stats:
     """The stats of a batch, still encoded, with the event that each belongs to."""
 
     def __init__(self, encoded: list[bytes], count: int) -> None:
-        ids = message_class("StatColumns").FromString(b"".join(encoded)).metadata_id[:]
+        ids = message_class("StatColumns").FromString(b"".join(encoded)).metadata_id
         if len(ids) != len(encoded):  # an id of 0 is left out
             ids = [message_class("XStat").FromString(each).metadata_id for each in encoded]
-        self._encoded, self._ids = encoded, np.array(ids, np.int64)
+        self._encoded, self._ids = np.fromiter(encoded, object, len(encoded)), np.asarray(ids, np.int64)
         self._owners = _owners(self._ids == ABSENT, count)
 
     def having(self, ids: list[int]) -> tuple[Column, list[bytes]]:
         """The events that have one of these stats, and the stats."""
         places = np.flatnonzero(np.isin(self._ids, ids, kind="sort"))
-        return self._owners[places], list(map(self._encoded.__getitem__, places.tolist()))
+        return self._owners[places], self._encoded[places].tolist()
 
 
 def _owners(is_marker: Column, count: int) -> Column:
@@ -183,7 +185,7 @@ def _owners(is_marker: Column, count: int) -> Column:
 
 def _by_event(field: Any, count: int) -> Column:
     """One value for each event, from a column in which a value follows its event's marker, unless it is 0."""
-    values = np.array(field[:], np.int64)
+    values = np.asarray(field, np.int64)
     is_marker = values == ABSENT
     result = np.zeros(count, np.int64)
     result[_owners(is_marker, count)[~is_marker]] = values[~is_marker]
