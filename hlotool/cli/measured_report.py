@@ -183,7 +183,9 @@ def _changes(title: str, changes: Sequence["Change[K]"], spell: Callable[[K], st
 
     def name(change: "Change[K]") -> str:
         was, now = (None if each is None else spell(each) for each in (change.name_before, change.name_after))
-        return f"{was} (gone)" if now is None else f"{now} (new)" if was is None else now + f" (was {was})" * (was != now)
+        return (
+            f"{was} (gone)" if now is None else f"{now} (new)" if was is None else now + f" (was {was})" * (was != now)
+        )
 
     largest = sorted(changes, key=lambda each: (each.verdict == "within noise", -abs(each.seconds)))[:top]
     rows = [

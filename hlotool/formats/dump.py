@@ -5,13 +5,23 @@ their names, and read only when they are asked for, since a dump of every pass h
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from hlotool.formats import profile, stages
 from hlotool.formats.decoding import PACKING_SUFFIXES, unpacked_start
-from hlotool.formats.files import Path, all_read, display_name, files_below, holds_module, how_to_pick, load_each, module_files, read_bytes
+from hlotool.formats.files import (
+    Path,
+    all_read,
+    display_name,
+    files_below,
+    holds_module,
+    how_to_pick,
+    load_each,
+    module_files,
+    read_bytes,
+)
 from hlotool.formats.stages import PIPELINE_START, SNAPSHOT, SOURCE, DumpName
 from hlotool.ir.errors import HloError, InputError
 from hlotool.ir.graph import Module
@@ -20,6 +30,7 @@ from hlotool.ir.wording import counted, suggestion
 from hlotool.text.parser import SyntaxErrors
 
 if TYPE_CHECKING:
+    from hlotool.formats.profile.pairing import Pairing
     from hlotool.formats.profile.recording import Recording
     from hlotool.formats.profile.xspace import Program
     from hlotool.formats.proto.files import Snapshot
@@ -266,12 +277,11 @@ class Dump:
 
         None if there is no profile, or the choice is a stage from before the end of compilation.
         """
-        if not self.recording:
+        if not (pairing := self._pairing):
             return None
-        from hlotool.formats.profile.pairing import Pairing
-
-        pairing = Pairing(self.recording.trace())
-        candidates = self._compiled_stages(self.recording)
+        # The profile's own modules come first, since they are sure to fit.
+        candidates, own = _by_program(self._recorded), {each.own_name for each in self._recorded}
+        candidates |= {stage: program for stage, program in self._compiled.items() if program[0] not in own}
         name = None if choice is None or _as_number(choice) is not None else str(choice).lstrip("@%")
         if program := pairing.busiest(name) if choice is None or name else None:
             stage = pairing.holder(program, candidates)
@@ -280,20 +290,30 @@ class Dump:
         if choice is None:
             return Timed("", None, [])
         stage = self.stage(choice)
-        if not isinstance(stage, ProfileStage):
-            candidates = _by_program(self._dumped if self.is_folder else self._beside)
-            if name in DumpName(stage.name.module, "").spellings:
-                stage = next((each for each in candidates if each.name.module == stage.name.module), stage)
-        if stage not in candidates:
-            return None
-        return Timed(candidates[stage][0], stage, pairing.programs_of(stage, candidates))
+        if stage.name.stage and name in stage.name._replace(stage="").spellings:
+            stage = next((each for each in self._compiled if each.name.module == stage.name.module), stage)
+        return self.timed_stage(stage)
 
-    def _compiled_stages(self, recording: "Recording") -> dict[Stage, tuple[str, int | None]]:
-        """The profile's own modules come first, since they are sure to fit."""
-        own = _by_program(list(self._recorded))
-        dumped = _by_program(self._dumped if self.is_folder else self._beside)
-        names = {program.name for program in recording.modules}
-        return own | {stage: program for stage, program in dumped.items() if program[0] not in names}
+    def timed_stage(self, stage: Stage) -> Timed | None:
+        """The same for one of `stages`."""
+        if not (pairing := self._pairing):
+            return None
+        candidates = _by_program(self._recorded) if stage in self._recorded else self._compiled
+        same = stage if stage in candidates else next((each for each in candidates if each.path == stage.path), None)
+        return same and Timed(candidates[same][0], stage, pairing.programs_of(same, candidates))
+
+    @cached_property
+    def _pairing(self) -> "Pairing | None":
+        if not self.recording:
+            return None
+        from hlotool.formats.profile.pairing import Pairing
+
+        return Pairing(self.recording.trace())
+
+    @cached_property
+    def _compiled(self) -> dict[Stage, tuple[str, int | None]]:
+        """The modules outside the profile that its events may be of."""
+        return _by_program(self._dumped if self.is_folder else self._beside)
 
     @cached_property
     def _recorded(self) -> list[ProfileStage]:
@@ -421,7 +441,7 @@ class Dump:
         return matching[0]
 
     def _has_run(self, name: str) -> bool:
-        return bool(self.recording and any(each.name == name for each in self.recording.trace().seconds_by_program()))
+        return bool(self._pairing and self._pairing.busiest(name))
 
     def _only_stage(self) -> Stage:
         if (timed := self.timed()) and timed.stage:
@@ -459,7 +479,7 @@ class Dump:
         return InputError(message, remedies=how_to_pick(self.path)[:1] if self.path != "-" else ())
 
 
-def _by_program(found: list[Stage]) -> dict[Stage, tuple[str, int | None]]:
+def _by_program(found: Iterable[Stage]) -> dict[Stage, tuple[str, int | None]]:
     """The compiled ones, each with the name and the id that a profile would give it."""
     return {
         each: each.program if isinstance(each, ProfileStage) else each.name.name_and_id

@@ -106,7 +106,9 @@ def _measured(timers: Sequence[Timers], runs: int, devices: int) -> Measured:
     if len(timers) > 1:
         report.notes.append("the kernels of a manual region are summed over its devices")
     if any(lap.is_cut for each in timers if each.stopwatch for lap in each.stopwatch.last.values()):
-        report.notes.append(f"the timeline has only the first {MOST_ENTRIES:,} kernels of each device; the sums have all")
+        report.notes.append(
+            f"the timeline has only the first {MOST_ENTRIES:,} kernels of each device; the sums have all"
+        )
     return report
 
 

@@ -53,7 +53,9 @@ class _Measuring:
         if devices:
             self._fill(report, peaks_of_gpu(gpu) if gpu else self._peaks())
         elif report.other_modules:
-            self._notes.append(f"{self._timed.name} did not run in this profile; {next(iter(report.other_modules))} did")
+            self._notes.append(
+                f"{self._timed.name} did not run in this profile; {next(iter(report.other_modules))} did"
+            )
         elif not recording.damage:
             self._notes.append(
                 "no event of the profile names an instruction: no compiled function ran to its end while it was "
@@ -133,7 +135,9 @@ class _Measuring:
             name, inst = attribution.names[owner], attribution.instructions[owner]
             figures, least = self._figures.get(name, Figures()), None
             if peaks and owner not in collectives:
-                least = runs * peaks.least_seconds(figures.flops, figures.matrix_flops, figures.element_bytes, figures.passes, figures.bytes)
+                least = runs * peaks.least_seconds(
+                    figures.flops, figures.matrix_flops, figures.element_bytes, figures.passes, figures.bytes
+                )
             yield KernelTime(
                 name,
                 inst,

@@ -101,6 +101,14 @@ def test_work_in_the_thread_pool_is_not_idle(saved):
     assert measured.step.idle == pytest.approx(job.parts["idle"])
 
 
+def test_an_op_whose_end_was_not_recorded_lasts_as_long_as_its_run(saved):
+    job = Job("CPU", runs=1, noise=0)
+    for events in job.planes["/host:CPU"].values():
+        events[:] = [each for each in events if each.name != "end: beside"]
+    step = hlotool.measure(saved(job)).step
+    assert step.idle == 0 and step.background == pytest.approx(job.parts["idle"] + job.parts["collectives"])
+
+
 def test_a_loop_that_was_compiled_whole_is_a_kernel(saved):
     job = Job("CPU")
     for events in job.planes["/host:CPU"].values():
@@ -119,7 +127,9 @@ def test_an_instruction_of_several_kernels_runs_once(saved):
     job = Job("GPU", runs=3)
     for device in range(4):
         stream = job.planes[f"/device:GPU:{device}"]["Stream #7(Compute)"]
-        stream += [Event(each.name, each.start + each.duration, 0, each.stats) for each in stream if each.name == "beside"]
+        stream += [
+            Event(each.name, each.start + each.duration, 0, each.stats) for each in stream if each.name == "beside"
+        ]
     measured = hlotool.measure(saved(job))
     assert measured.runs == 3 and {each.instruction: each.runs for each in measured.kernels}["beside"] == 12
 
@@ -275,7 +285,9 @@ def test_a_diff_finds_the_slower_line_after_lines_moved_and_names_changed(cli, s
     before = saved(Job(platform, runs=6), "a/host.xplane.pb")
     after = saved(Job(platform, runs=6, seed=1, slower={"squash": 3}, suffix=".5", shift=1), "b/host.xplane.pb")
     report = hlotool.slowdown(hlotool.measure(before), hlotool.measure(after))
-    (line,), (scope,) = ([each for each in rows if each.verdict != "within noise"] for rows in (report.lines, report.scopes))
+    (line,), (scope,) = (
+        [each for each in rows if each.verdict != "within noise"] for rows in (report.lines, report.scopes)
+    )
     assert (line.name_before, line.name_after, line.verdict) == ("model.py:12", "model.py:13", "slower")
     assert scope.name_after == ("layers", "act") and scope.seconds == pytest.approx(600e-6, rel=0.02)
     done = cli("diff", before.parent, after.parent)
@@ -304,7 +316,9 @@ def test_a_profile_from_jax_agrees_with_its_own_reader(tmp_path):
             step(x).block_until_ready()
     (path,) = tmp_path.rglob("*.xplane.pb")
     truth = Counter()
-    for event in (e for plane in jax.profiler.ProfileData.from_file(str(path)).planes for l in plane.lines for e in l.events):
+    for event in (
+        e for plane in jax.profiler.ProfileData.from_file(str(path)).planes for l in plane.lines for e in l.events
+    ):
         if dict(event.stats).get("hlo_module") == "jit_step" and not event.name.startswith("while"):
             truth[event.name] += event.duration_ns / 1e9
     for given in (tmp_path, *tmp_path.rglob("*.trace.json.gz")):
@@ -317,8 +331,12 @@ def test_a_run_has_the_same_report_and_a_trace(cli, tmp_path):
     path, trace = ROOT / "testdata" / "engine" / "loops.hlo", tmp_path / "run.json"
     done = cli("run", path, "--profile", "--repeat", 3, "--perfetto", trace, "--format", "json")
     measured = json.loads(done.stdout)["profile"]["measured"]
-    assert measured["runs"] == 3 and {each["instruction"]: each["runs"] for each in measured["kernels"]}["product"] == 45
-    assert sum(each["seconds"] for each in measured["kernels"]) / 3 == pytest.approx(measured["step"]["parts"]["compute"])
+    assert (
+        measured["runs"] == 3 and {each["instruction"]: each["runs"] for each in measured["kernels"]}["product"] == 45
+    )
+    assert sum(each["seconds"] for each in measured["kernels"]) / 3 == pytest.approx(
+        measured["step"]["parts"]["compute"]
+    )
     events = [each for each in json.loads(trace.read_text())["traceEvents"] if each["ph"] == "X"]
     assert sum(each["name"] == "product" for each in events) == 15
     assert all(one["ts"] + one["dur"] <= two["ts"] + 1e-3 for one, two in zip(events, events[1:], strict=False))

@@ -153,7 +153,10 @@ class Job:
             self._links += 1
             stats |= {"run_id": run - 2, "device_ordinal": device, "_p": self._links}
             thread = self.host_line(f"worker/{2 * device + is_aside}")
-            thread += [Event(name, start, duration, stats), Event(f"end: {name}", start + duration, 9, {"_c": self._links})]
+            thread += [
+                Event(name, start, duration, stats),
+                Event(f"end: {name}", start + duration, 9, {"_c": self._links}),
+            ]
 
     def host_line(self, name):
         return self.planes.setdefault("/host:CPU", {}).setdefault(name, [])
@@ -176,7 +179,9 @@ class Job:
             for tid, (name, line) in enumerate(lines.items()):
                 events.append({"ph": "M", "pid": pid, "tid": tid, "name": "thread_name", "args": {"name": name}})
                 for each in line:
-                    args = {key: str(value) for key, value in each.stats.items() if key not in ("program_id", "_p", "_c")}
+                    args = {
+                        key: str(value) for key, value in each.stats.items() if key not in ("program_id", "_p", "_c")
+                    }
                     times = {"ts": each.start / MICROSECOND, "dur": each.duration / MICROSECOND}
                     name = each.display_name or each.name
                     events.append({"ph": "X", "pid": pid, "tid": tid, **times, "name": name, "args": args})

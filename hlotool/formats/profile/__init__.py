@@ -13,7 +13,9 @@ SNIFFED_BYTES = 4096
 
 _VARINT = rb"[\x80-\xff]{0,9}[\x00-\x7f]"
 # The first plane, with its id and the start of its name. No module's name starts so.
-_XSPACE = re.compile(rb"\x0a%s(?:\x08%s)?\x12[\x01-\x7f](?:/host:|/device:|Task Environment|Host CPUs)" % (_VARINT, _VARINT))
+_XSPACE = re.compile(
+    rb"\x0a%s(?:\x08%s)?\x12[\x01-\x7f](?:/host:|/device:|Task Environment|Host CPUs)" % (_VARINT, _VARINT)
+)
 _TRACE = re.compile(rb'\s*+(?:\{.*?"traceEvents"\s*+:\s*+\[|\[\s*+\{[^\[]*?"ph"\s*+:)', re.DOTALL)
 
 

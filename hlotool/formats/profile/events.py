@@ -182,6 +182,8 @@ class Recorder:
     def trace(self) -> Trace:
         self._join_ends()
         events = _joined(self._parts)
+        self._parts = [events]
+        _finish_with_runs(events)
         self._name_by_runs(events)
         return Trace(events, list(self._labels), list(self._devices), self._tracks, self.properties)
 
@@ -204,7 +206,9 @@ class Recorder:
             places = np.searchsorted(links, own).clip(max=len(links) - 1)
             # A mark that follows its op on the same thread at once is bookkeeping, not work.
             is_later = (links[places] == own) & (own != ABSENT) & (times[places] - part.end > _MARK_PICOSECONDS)
-            self._parts[at] = part._replace(finish=np.where(is_later, times[places], part.end))
+            finish = np.where(is_later, times[places], part.end)
+            finish[(links[places] != own) & (own != ABSENT) & (part.run != ABSENT)] = ABSENT
+            self._parts[at] = part._replace(finish=finish)
 
     def _name_by_runs(self, events: Events) -> None:
         """An op on a TPU belongs to the module in whose run it lies."""
@@ -228,6 +232,17 @@ class Recorder:
             events.run[ops] = places
             pairs = zip(events.label[ops].tolist(), events.label[runs][places].tolist(), strict=True)
             events.label[ops] = np.fromiter(map(numbers.__getitem__, pairs), np.int32, len(ops))
+
+
+def _finish_with_runs(events: Events) -> None:
+    """An op whose end mark came after the recording stopped was still at work when its run's last event ended."""
+    is_open = events.finish == ABSENT
+    for device in np.unique(events.device[is_open]).tolist():
+        here = np.flatnonzero((events.device == device) & np.isin(events.run, events.run[is_open]))
+        runs, places = np.unique(events.run[here], return_inverse=True)
+        ends = np.full(len(runs), ABSENT)
+        np.maximum.at(ends, places, events.end[here])
+        events.finish[here] = np.where(is_open[here], ends[places], events.finish[here])
 
 
 def _joined(parts: list[Events]) -> Events:

@@ -92,7 +92,9 @@ class XSpace:
         # The names of a plane's events come after the events.
         lost = "some modules" if plane.name == _MODULES_PLANE else f"the events of {plane.name or 'a plane'}"
         if is_cut:
-            self.damage.append(f"{self.path} is cut off after {self.size:,} bytes: {lost} and all that follows are lost")
+            self.damage.append(
+                f"{self.path} is cut off after {self.size:,} bytes: {lost} and all that follows are lost"
+            )
         else:
             self.damage.append(f"{self.path} is damaged: {lost} are lost")
 
