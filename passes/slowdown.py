@@ -134,7 +134,7 @@ def _samples_by(measured: Measured, key: Callable[[Origin], K | None]) -> dict[K
     found: dict[K, _Time] = {}
     for kernel in measured.kernels:
         if (name := key(kernel.origin)) is not None:
-            time = _Time(measured.per_step(kernel.seconds + kernel.background_seconds), kernel.samples)
+            time = _Time(measured.per_step(kernel.whole_seconds), kernel.samples)
             found[name] = found.get(name, _Time()).plus(time)
     return found
 

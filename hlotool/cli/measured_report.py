@@ -78,7 +78,8 @@ def _parts(measured: Measured) -> str:
 
 
 def _kernels(measured: Measured, top: int) -> str:
-    kernels = measured.kernels[:top]
+    ranked = sorted(measured.kernels, key=lambda each: -each.whole_seconds)
+    kernels = ranked[:top]
     columns: dict[str, Callable[[KernelTime], str]] = {
         ">in pool": lambda each: _if_any(measured.per_step(each.background_seconds), in_time),
         ">calls": lambda each: f"{measured.per_step(each.runs):,.1f}".removesuffix(".0"),
@@ -91,12 +92,12 @@ def _kernels(measured: Measured, top: int) -> str:
     }
     columns = {title: cell for title, cell in columns.items() if any(map(cell, kernels))}
     rows = [
-        [_short(each.instruction), *_time_cells(measured, measured.per_step(each.seconds))]
+        [_short(each.instruction), *_time_cells(measured, measured.per_step(each.whole_seconds))]
         + [cell(each) or "-" for cell in columns.values()]
         for each in kernels
     ]
-    if rest := measured.kernels[top:]:
-        seconds = measured.per_step(sum(each.seconds for each in rest))
+    if rest := ranked[top:]:
+        seconds = measured.per_step(sum(each.whole_seconds for each in rest))
         rows.append([f"({len(rest):,} more)", *_time_cells(measured, seconds), *[""] * len(columns)])
     return table(["kernel", ">time", ">share", *columns], rows)
 
@@ -109,17 +110,20 @@ def _groups(
     measured: Measured, title: str, shares: Mapping[K, Share], spell: Callable[[K], str], top: int, adds_up: bool
 ) -> str:
     """With `adds_up`, the rest of the step follows."""
-    named = [(_short(spell(name)), share) for name, share in shares.items()]
+    named = [(_short(spell(name)), share) for name, share in sorted(shares.items(), key=lambda pair: -sum(pair[1]))]
     if rest := [share for _, share in named[top:]]:
         named[top:] = [(f"({len(rest):,} more)", Share(*map(sum, zip(*rest, strict=True))))]
     rows = [
-        [name, *_time_cells(measured, measured.per_step(seconds)), _if_any(measured.per_step(background), in_time)]
-        for name, (seconds, background) in named
+        [
+            name,
+            *_time_cells(measured, measured.per_step(own + background)),
+            _if_any(measured.per_step(background), in_time),
+        ]
+        for name, (own, background) in named
     ]
     if adds_up:
-        step, background = measured.step, measured.per_step(sum(each.background_seconds for each in shares.values()))
+        step = measured.step
         others = {
-            "(in the thread pool)": background,
             "(at the same time as others)": -measured.overlap,
             f"({_PARTS['unattributed']})": step.unattributed,
             f"({_PARTS['control']})": step.control,

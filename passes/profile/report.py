@@ -45,6 +45,10 @@ class KernelTime(NamedTuple):
     samples: tuple[float, ...] = ()  # its seconds in a step, background included, over equal parts of the trace
 
     @property
+    def whole_seconds(self) -> float:
+        return self.seconds + self.background_seconds
+
+    @property
     def flops_per_second(self) -> float | None:
         return self._rate(self.figures.flops)
 
@@ -55,11 +59,10 @@ class KernelTime(NamedTuple):
     @property
     def roofline_fraction(self) -> float | None:
         """1 is as fast as the device allows. More means that the data was in a cache."""
-        return self.roofline_seconds / self.seconds if self.roofline_seconds and self.seconds else None
+        return self.roofline_seconds / self.whole_seconds if self.roofline_seconds and self.seconds else None
 
     def _rate(self, amount: int) -> float | None:
-        seconds = self.seconds + self.background_seconds
-        return amount * self.runs / seconds if amount and seconds else None
+        return amount * self.runs / self.whole_seconds if amount and self.whole_seconds else None
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -172,8 +175,8 @@ class Measured:
 
     @cached_property
     def seconds_by_instruction(self) -> dict[str, float]:
-        """By name. A collective's start has the time up to its done."""
-        found = {each.instruction: each.seconds for each in self.kernels}
+        """By name, with the time in the background. A collective's start has the time up to its done."""
+        found = {each.instruction: each.whole_seconds for each in self.kernels}
         return found | {each.instruction: each.seconds for each in self.collectives}
 
     @cached_property
@@ -198,7 +201,7 @@ class Measured:
     @cached_property
     def overlap(self) -> float:
         """By how much the kernels of a step take longer in all than the step spends in them, as they run at once."""
-        total = self.per_step(sum(each.seconds + each.background_seconds for each in self.kernels))
+        total = self.per_step(sum(each.whole_seconds for each in self.kernels))
         return total - self.step.compute - self.step.background - self.step.collectives
 
     def to_json(self) -> dict[str, Any]:

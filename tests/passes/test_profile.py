@@ -3,6 +3,7 @@
 import json
 import random
 from collections import Counter
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -39,7 +40,7 @@ def test_kernels_have_their_own_time_and_the_parts_add_up(saved, platform, runs)
     assert (measured.runs, len(measured.devices), measured.notes) == (runs, 4, [])
     assert seconds_of(measured) == pytest.approx(job.seconds)
     assert {name: time for name, time in measured.step._asdict().items() if time} == pytest.approx(job.parts)
-    assert measured.kernels[0][:1] + (measured.kernels[0].runs,) == ("product", 4 * runs * TRIPS)
+    assert (measured.kernels[0].instruction, measured.kernels[0].runs) == ("product", 4 * runs * TRIPS)
     assert measured.between_runs == (pytest.approx(PAUSE / 1e6, rel=0.02) if runs > 1 else None)
 
 
@@ -99,6 +100,17 @@ def test_work_in_the_thread_pool_is_not_idle(saved):
     assert (product.seconds, product.background_seconds) == pytest.approx(np.array([1, 3]) * job.seconds["product"] / 4)
     assert measured.step.background == pytest.approx(measured.per_step(product.background_seconds))
     assert measured.step.idle == pytest.approx(job.parts["idle"])
+
+
+def test_an_op_is_not_charged_for_those_that_ran_before_its_end_was_marked(saved):
+    job = Job("CPU", runs=1, noise=0)
+    for events in job.planes["/host:CPU"].values():
+        for mark, successor in zip(
+            *([e for e in events if e.name == n] for n in ("end: next", "product")), strict=True
+        ):
+            mark.start = successor.start + successor.duration + MICROSECOND
+            events.append(Event("ThunkExecutor::Execute", successor.start, successor.duration))
+    assert not any(each.background_seconds for each in hlotool.measure(saved(job)).kernels)
 
 
 def test_an_op_whose_end_was_not_recorded_lasts_as_long_as_its_run(saved):
@@ -297,7 +309,7 @@ def test_a_diff_finds_the_slower_line_after_lines_moved_and_names_changed(cli, s
 
 def test_a_diff_calls_noise_noise(saved):
     reports = [hlotool.measure(saved(Job("GPU", runs=5, seed=seed, noise=0.3))) for seed in range(6)]
-    for before, after in zip(reports, reports[1:], strict=False):
+    for before, after in pairwise(reports):
         assert {each.verdict for each in hlotool.slowdown(before, after).lines} == {"within noise"}
     single = hlotool.measure(saved(Job("GPU", runs=1, slower={"product": 2})))
     assert hlotool.slowdown(reports[0], single).step.verdict == "untested"
@@ -316,9 +328,8 @@ def test_a_profile_from_jax_agrees_with_its_own_reader(tmp_path):
             step(x).block_until_ready()
     (path,) = tmp_path.rglob("*.xplane.pb")
     truth = Counter()
-    for event in (
-        e for plane in jax.profiler.ProfileData.from_file(str(path)).planes for l in plane.lines for e in l.events
-    ):
+    planes = jax.profiler.ProfileData.from_file(str(path)).planes
+    for event in (each for plane in planes for line in plane.lines for each in line.events):
         if dict(event.stats).get("hlo_module") == "jit_step" and not event.name.startswith("while"):
             truth[event.name] += event.duration_ns / 1e9
     for given in (tmp_path, *tmp_path.rglob("*.trace.json.gz")):
@@ -339,7 +350,7 @@ def test_a_run_has_the_same_report_and_a_trace(cli, tmp_path):
     )
     events = [each for each in json.loads(trace.read_text())["traceEvents"] if each["ph"] == "X"]
     assert sum(each["name"] == "product" for each in events) == 15
-    assert all(one["ts"] + one["dur"] <= two["ts"] + 1e-3 for one, two in zip(events, events[1:], strict=False))
+    assert all(one["ts"] + one["dur"] <= two["ts"] + 1e-3 for one, two in pairwise(events))
     assert cli("run", path, "--perfetto", trace).exit_code == 2
 
 

@@ -24,6 +24,7 @@ ABSENT = -(2**63)  # in a column of numbers
 IGNORED = -1  # in place of a label's number
 _END_MARK = "end: "  # XLA:CPU's name for the moment when an op that went to the thread pool is done
 _MARK_PICOSECONDS = 20 * 10**6  # the mark of an op that is done at once comes within some microseconds
+_RESUMPTION = "ThunkExecutor::Execute"
 _ACCELERATOR = re.compile(r"/device:(GPU|TPU):(\d{1,9})(?: \(.*)?$")
 _HOST = "/host:CPU"
 _INSTRUCTION_TEXT = re.compile(r"%?([\w.\-]+) = ")
@@ -46,6 +47,7 @@ class Role(Enum):
     IN_FLIGHT = "an asynchronous op on a TPU, from its start to its done"
     RUN = "one run of a module"
     END = "the end of an op on a CPU"
+    RESUMPTION = "a CPU's thread goes through the ops that are ready"
 
 
 class Label(NamedTuple):
@@ -105,6 +107,8 @@ def label_of(track: Track, name: str, stats: Mapping[str, Value]) -> Label | Non
         name = op = op or (found[1] if found else name.lstrip("%"))
     elif track.platform == "CPU" and name.startswith(_END_MARK):
         return Label(Role.END, "", "", Program("", None))
+    elif track.platform == "CPU" and name == _RESUMPTION:
+        return Label(Role.RESUMPTION, "", "", Program("", None))
     elif track.platform == "CPU" and (not op or name != op):  # such as the launch of a GPU's kernel
         return None
     return Label(track.role, name, op, program)
@@ -191,24 +195,27 @@ class Recorder:
         return np.array([label.role is role for label in self._labels], bool)
 
     def _join_ends(self) -> None:
-        """Let each op finish at its end mark, and drop the marks."""
-        is_end, first = self._has_role(Role.END), len(self._parts) - len(self._links)
+        """Let each of this host's ops finish at its end mark, and drop the marks."""
+        first = len(self._parts) - len(self._links)
         parts, all_links, self._links = self._parts[first:], self._links, []
-        marks = [is_end[part.label] for part in parts]
-        if not any(each.any() for each in marks):
+        is_end, is_resumption = self._has_role(Role.END), self._has_role(Role.RESUMPTION)
+        if not (is_end | is_resumption).any() or not parts:
             return
-        links = np.concatenate([each[mark] for each, mark in zip(all_links, marks, strict=True)])
-        times = np.concatenate([part.start[mark] for part, mark in zip(parts, marks, strict=True)])
+        marks = _joined([part.taken(is_end[part.label]) for part in parts])
+        times = _done_times(marks, _joined([part.taken(is_resumption[part.label]) for part in parts]))
+        links = np.concatenate([each[is_end[part.label]] for each, part in zip(all_links, parts, strict=True)])
         order = np.argsort(links)
         links, times = links[order], times[order]
-        for at, (part, own, mark) in enumerate(zip(parts, all_links, marks, strict=True), first):
-            part, own = part.taken(~mark), own[~mark]
-            places = np.searchsorted(links, own).clip(max=len(links) - 1)
-            # A mark that follows its op on the same thread at once is bookkeeping, not work.
-            is_later = (links[places] == own) & (own != ABSENT) & (times[places] - part.end > _MARK_PICOSECONDS)
-            finish = np.where(is_later, times[places], part.end)
-            finish[(links[places] != own) & (own != ABSENT) & (part.run != ABSENT)] = ABSENT
-            self._parts[at] = part._replace(finish=finish)
+        for at, own in enumerate(all_links):
+            is_op = ~(is_end | is_resumption)[parts[at].label]
+            part, own = parts[at].taken(is_op), own[is_op]
+            if len(links):
+                places = np.searchsorted(links, own).clip(max=len(links) - 1)
+                is_linked, is_found = own != ABSENT, links[places] == own
+                is_later = is_linked & is_found & (times[places] - part.end > _MARK_PICOSECONDS)
+                part = part._replace(finish=np.where(is_later, times[places], part.end))
+                part.finish[is_linked & ~is_found & (part.run != ABSENT)] = ABSENT
+            parts[at] = self._parts[first + at] = part
 
     def _name_by_runs(self, events: Events) -> None:
         """An op on a TPU belongs to the module in whose run it lies."""
@@ -232,6 +239,18 @@ class Recorder:
             events.run[ops] = places
             pairs = zip(events.label[ops].tolist(), events.label[runs][places].tolist(), strict=True)
             events.label[ops] = np.fromiter(map(numbers.__getitem__, pairs), np.int32, len(ops))
+
+
+def _done_times(marks: Events, resumptions: Events) -> Column:
+    """The thread that finishes an op first runs those that waited for it, and only then writes the mark."""
+    times = marks.start.copy()
+    for track in np.unique(resumptions.track).tolist():
+        own, here = resumptions.taken(resumptions.track == track), np.flatnonzero(marks.track == track)
+        own = own.taken(np.argsort(own.end))
+        last = np.searchsorted(own.end, times[here], "right") - 1
+        is_next = (last >= 0) & (times[here] - own.end[last] <= _MARK_PICOSECONDS)
+        times[here[is_next]] = own.start[last[is_next]]
+    return times
 
 
 def _finish_with_runs(events: Events) -> None:
