@@ -11,6 +11,7 @@ from paths import ROOT
 from profiles import MICROSECOND, MICROSECONDS, PAUSE, TRANSFER, TRIPS, Event, Job, step_text
 
 import hlotool
+from hlotool.formats.profile import PROGRESS
 from hlotool.passes.profile.intervals import Cover
 
 PLATFORMS = ("CPU", "GPU", "TPU")
@@ -269,6 +270,16 @@ def test_the_other_commands_take_a_profile(cli, saved, tmp_path):
         for words in (["verify"], ["lint"], ["view", "-o", tmp_path / "page.html"], ["run", "--backend", "numpy"]):
             assert cli(*words, given).exit_code == 0, words
     assert cli("stats", "-", input=path.read_bytes()).stdout == cli("stats", path).stdout
+
+
+def test_reading_tells_its_progress(saved):
+    shares = []
+    token = PROGRESS.set(shares.append)
+    try:
+        hlotool.measure(saved(Job("GPU")))
+    finally:
+        PROGRESS.reset(token)
+    assert len(shares) > 4 and shares == sorted(shares) and shares[-1] == 1
 
 
 def test_a_typical_step_is_given_as_a_timeline(saved):

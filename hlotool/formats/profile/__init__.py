@@ -5,11 +5,14 @@ This file only tells profiles from other content, so that reading HLO text impor
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 
 from hlotool.formats.decoding import without_packing_suffix
 
 SNIFFED_BYTES = 4096
+# While events are decoded, this is told the share that is done, and 1 at the end.
+PROGRESS: ContextVar[Callable[[float], None] | None] = ContextVar("progress", default=None)
 
 _VARINT = rb"[\x80-\xff]{0,9}[\x00-\x7f]"
 # The first plane, with its id and the start of its name. No module's name starts so.

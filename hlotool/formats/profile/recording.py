@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from hlotool.formats import decoding
-from hlotool.formats.profile import is_named_trace, is_trace, is_xspace
+from hlotool.formats.profile import PROGRESS, is_named_trace, is_trace, is_xspace
 from hlotool.formats.profile.xspace import Program, XSpace
 from hlotool.formats.proto.files import read_proto
 from hlotool.formats.proto.schema import message_class
@@ -30,7 +30,6 @@ class Recording:
         self.modules: dict[Program, tuple[bytes, str]] = {}
         self.damage: list[str] = []
         self.remarks: list[str] = []
-        self.on_progress: Callable[[float], None] | None = None  # is told the share of the events that is read
         self._trace: Trace | None = None
         self._last: tuple[str, XSpace | bytes | None] | None = None  # of many hosts, only one's file is held at a time
         for path in reversed(paths):
@@ -80,6 +79,8 @@ class Recording:
                 self._record(path, recorder, done)
                 self._last = None
             self._trace = recorder.trace()
+            if tell := PROGRESS.get():
+                tell(1.0)
         return self._trace
 
     def _record(self, path: str, recorder: "Recorder", done: int) -> None:
@@ -91,8 +92,8 @@ class Recording:
         def advance(count: int) -> None:
             nonlocal position
             position += count
-            if self.on_progress:
-                self.on_progress((done + position / size) / len(self.paths))
+            if tell := PROGRESS.get():
+                tell((done + position / size) / len(self.paths))
 
         if isinstance(content, XSpace):
             xevents.read_events(content, recorder, advance)
