@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary, proxy
 
 from hlotool.ir.graph import Computation, Inst, Module
 from hlotool.ir.op import Trait
+from hlotool.ir.ops import opcodes_with
 from hlotool.ir.values import PythonFrame
 from hlotool.passes.analysis.calls import Callers, callers_of
 from hlotool.passes.analysis.dataflow import Dataflow, Part
@@ -25,6 +26,7 @@ _FRAMEWORK = re.compile(
     rf"(?:(?:site|dist)-packages|third_party[/\\]py)[/\\](?:{_FRAMEWORKS})[/\\]|"
     rf"(?:^|[/\\])(?:(?:{_FRAMEWORKS})[/\\]_src|jax[/\\]experimental|flax[/\\](?:core|linen|nnx)|torch[/\\]nn)[/\\]"
 )
+_ARITHMETIC = opcodes_with(Trait.ELEMENTWISE | Trait.PRODUCT)
 _CLASS_NAME = re.compile(r"[A-Z][A-Za-z0-9]*")
 
 
@@ -42,7 +44,7 @@ class Origin(NamedTuple):
 
     def __str__(self) -> str:
         """Such as "model.py:43, layers/down, backward"."""
-        line = self.user_line and re.split(r"[/\\]", self.user_line)[-1]
+        line = self.user_line and short_line(self.user_line)
         return self.argument or ", ".join(filter(None, (line, "/".join(self.scope), self.phase)))
 
 
@@ -70,6 +72,17 @@ def user_frame(stack: Iterable[PythonFrame]) -> PythonFrame | None:
     return best if best and _distance_from_user(best.file) < 2 else None
 
 
+def user_frames(stack: Sequence[PythonFrame]) -> list[PythonFrame]:
+    """`user_frame`, and those of its callers that are as much the user's."""
+    best = user_frame(stack)
+    return [each for each in stack if best and _distance_from_user(each.file) == _distance_from_user(best.file)]
+
+
+def short_line(line: str) -> str:
+    """Without its folders."""
+    return re.split(r"[/\\]", line)[-1]
+
+
 @lru_cache(maxsize=4096)
 def _distance_from_user(file: str) -> int:
     if _FRAMEWORK.search(file) or _PYTHON_ITSELF.search(file):
@@ -90,13 +103,21 @@ def origins_of(module: Module) -> "Origins":
 class Origins:
     def __init__(self, module: Module) -> None:
         self._module = module
+        self._origins: dict[Inst, Origin] = {}
         self._lenders: dict[Inst, Inst | None] = {}
         self._stacks: dict[int, tuple[PythonFrame, ...]] = {}  # by frame id
         self._outer_stacks: dict[Computation, tuple[PythonFrame, ...]] = {}
 
     def of(self, inst: Inst) -> Origin:
+        if inst not in self._origins:
+            self._origins[inst] = self._find(inst)
+        return self._origins[inst]
+
+    def _find(self, inst: Inst) -> Origin:
         stack, (names, phase) = self.stack(inst), self._scope(inst)
         frame = user_frame(stack) or user_frame(self._module.cut_at)
+        if _is_constraint(self._lender(inst)):
+            frame = next((each for each in user_frames(stack) if (each.file, each.function) in self._computing), frame)
         names = names[1:] if names[:1] == self._model else names
         phase = phase or ("forward" if names and names in self._differentiated else None)
         return Origin(frame and f"{frame.file}:{frame.line}", names, phase, stack, self._argument(inst))
@@ -161,6 +182,13 @@ class Origins:
         return callers_of(self._module)
 
     @cached_property
+    def _computing(self) -> set[tuple[str, str]]:
+        """The user's functions that compute something. One that only states a sharding is a helper, and no place."""
+        working = (inst for inst in self._module.instructions() if inst.opcode in _ARITHMETIC)
+        stacks = {self._own_stack(inst) for inst in working if not _is_constraint(inst)}
+        return {(frame.file, frame.function) for stack in stacks for frame in user_frames(stack)}
+
+    @cached_property
     def _scopes(self) -> set[Scope]:
         return set(map(_own_scope, self._module.instructions()))
 
@@ -212,6 +240,10 @@ class Origins:
 
 def _op_name(inst: Inst | None) -> str:
     return inst.common.metadata.op_name if inst and inst.common.metadata else ""
+
+
+def _is_constraint(inst: Inst | None) -> bool:
+    return "sharding_constraint" in _op_name(inst)
 
 
 def _own_scope(inst: Inst) -> Scope:
