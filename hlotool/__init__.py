@@ -45,7 +45,10 @@ if TYPE_CHECKING:
     from hlotool.passes.fusion import explain_fusion, fuse
     from hlotool.passes.lint import lint
     from hlotool.passes.listing import list_dump
+    from hlotool.passes.measure import measure
     from hlotool.passes.metadata import strip_metadata
+    from hlotool.passes.profile.perfetto import perfetto_trace
+    from hlotool.passes.slowdown import slowdown
     from hlotool.passes.stats import stats
     from hlotool.passes.threads import set_thread
     from hlotool.passes.transform.extract import extract
@@ -81,6 +84,9 @@ _HOMES = {
     "inspect_run": "interp.debug.inspection",
     "lint": "passes.lint",
     "list_dump": "passes.listing",
+    "measure": "passes.measure",
+    "perfetto_trace": "passes.profile.perfetto",
+    "slowdown": "passes.slowdown",
     "Dump": "formats.dump",
     "origin": "passes.analysis.origin",
     "simplify": "interp.runtime.simplifying",
@@ -134,15 +140,18 @@ __all__ = [
     "list_dump",
     "load",
     "make_arguments",
+    "measure",
     "origin",
     "over_mpi",
     "parse",
+    "perfetto_trace",
     "refine",
     "register_custom_call",
     "reproduce",
     "set_thread",
     "shrink",
     "simplify",
+    "slowdown",
     "stats",
     "strip_metadata",
     "structurally_equal",

@@ -86,10 +86,12 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         from hlotool.cli.output import say, show_diagnostics
+        from hlotool.cli.profile_progress import profile_progress
 
         try:
             try:
-                return super().invoke(ctx)
+                with profile_progress():
+                    return super().invoke(ctx)
             finally:
                 sys.stdout.flush()
         except (click.ClickException, click.exceptions.Exit):

@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
+from typing import TYPE_CHECKING
 
 import click
 
+from hlotool.cli.measured_report import slowdown_sections
 from hlotool.cli.options import PATH, format_option
 from hlotool.cli.output import printable, say, write_json, write_result
 from hlotool.cli.tables import in_thousands, table
@@ -20,7 +22,11 @@ from hlotool.passes.diff.properties import IGNORABLE
 from hlotool.passes.diff.report import Costs, Diff, costs_of
 from hlotool.passes.stats.compilation import compilation_at
 
+if TYPE_CHECKING:
+    from hlotool.passes.slowdown import Slowdown
+
 _LARGE_MODULE = 5000  # instructions
+_CHANGES_SHOWN = 8
 _COST_ROWS: tuple[tuple[str, Callable[[int], str]], ...] = (
     ("kernels", "{:,}".format),
     ("flops", in_thousands),
@@ -51,6 +57,7 @@ def command(
     """Show what differs between two graphs, by cause. Of a dump folder it takes the main module as XLA was given it.
 
     Names, order, format and metadata do not count. The status is 0 if the graphs are the same, and 1 if not.
+    Of two profiles it also shows which lines and layers got slower.
 
     \b
     hlotool diff before.hlo after.hlo
@@ -63,16 +70,18 @@ def command(
     load = partial(_load, is_for_both=len(choices) == 1)
     first_choice, second_choice = (choices[0], choices[-1]) if choices else (None, None)
     # Measuring the two takes longer than matching them.
-    before, final_before = load(first, first_choice)
+    dumps = Dump(first), Dump(second)
+    before, final_before = load(dumps[0], first_choice)
     with _measuring(final_before) as costs_before:
-        after, final_after = load(second, second_choice)
+        after, final_after = load(dumps[1], second_choice)
         with _measuring(final_after) as costs_after:
             report = diff(before, after, ignore=[word for each in ignore for word in each.split(",")])
             if form == "json" or not report.same:
                 old, new = costs_before(), costs_after()
                 report.costs = (old, new) if old and new else None
+    slower = _slowdown(dumps, (first_choice, second_choice))
     if form == "json":
-        write_json(report.to_json())
+        write_json(report.to_json() | ({"measured": slower.to_json()} if slower else {}))
     elif report.same:
         say(str(report))
     else:
@@ -81,7 +90,22 @@ def command(
             say(report.caveat)
         if not report.costs:
             say("a module has errors, so the costs are left out; `hlotool verify` shows them")
+    if slower and form != "json":
+        write_result("\n" * (not report.same) + "\n".join(slowdown_sections(slower, _CHANGES_SHOWN)))
     context.exit(0 if report.same else 1)
+
+
+def _slowdown(dumps: tuple[Dump, Dump], choices: tuple[str | None, str | None]) -> "Slowdown | None":
+    """For two profiles in which the module ran."""
+    if not all(dump.recording and dump.timed(choice) for dump, choice in zip(dumps, choices, strict=True)):
+        return None
+    from hlotool.passes.measure import measure
+    from hlotool.passes.slowdown import slowdown
+
+    before, after = map(measure, dumps, choices)
+    for note in dict.fromkeys([*before.notes, *after.notes]):
+        say(note)
+    return slowdown(before, after) if before.steps and after.steps else None
 
 
 def _measuring(module: Module) -> AbstractContextManager[Callable[[], Costs | None]]:
@@ -89,16 +113,15 @@ def _measuring(module: Module) -> AbstractContextManager[Callable[[], Costs | No
     return in_background(partial(costs_of, module), is_worth_it=size >= _LARGE_MODULE)
 
 
-def _load(path: str, choice: str | None, is_for_both: bool) -> tuple[Module, Module]:
+def _load(dump: Dump, choice: str | None, is_for_both: bool) -> tuple[Module, Module]:
     """The module to compare and the one to measure, which of a folder are the first stage and the final one.
 
     A choice that is given once for both sides counts only where there is one to make.
     """
     try:
-        dump = Dump(path)
         has_choice = not is_for_both or dump.is_folder or len(dump.stages) > 1
         if choice is None and dump.is_folder and not dump.is_export:
-            main = compilation_at(path)
+            main = compilation_at(dump)
             return main.complete_source(), main.module
         module = dump.stage(choice if has_choice else None).contents().module
         return module, module

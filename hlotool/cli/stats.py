@@ -22,7 +22,7 @@ Examples:
 
 
 @click.command("stats", epilog=_EXAMPLES)
-@click.argument("file", type=PATH, metavar="FILE|DIR")
+@click.argument("file", type=PATH, metavar="FILE|DIR|PROFILE")
 @module_option
 @click.option(
     "--by",
@@ -40,14 +40,21 @@ Examples:
 def command(file: str, choice: str | None, by: "By | None", top: int | None, gpu: str | None, form: str) -> None:
     """Show a module's work, its peak of memory, and why each collective is there.
 
-    Of a dump folder it takes the final stage of the main module.
+    Of a dump folder it takes the final stage of the main module. Of a profile it shows the measured time.
     """
+    from hlotool.cli import measured
     from hlotool.cli.stats_report import as_json, sections
+    from hlotool.formats.dump import Dump
+    from hlotool.passes.measure import measure_without_module
     from hlotool.passes.stats import stats
 
     if top is None:
         top = _ROWS if by or form == "json" else _ROWS_OF_A_SCREEN
-    report = stats(file, pick=choice, top=top, gpu=gpu or "h100")
+    if alone := measure_without_module(dump := Dump(file), choice):
+        measured.show_alone(alone, top, by, form)
+        return
+    report = stats(dump, pick=choice, top=top, gpu=gpu or "h100")
+    report.measured = report.measure(gpu)
     if form == "json":
         write_result(as_json(report, by))
     else:
@@ -56,3 +63,5 @@ def command(file: str, choice: str | None, by: "By | None", top: int | None, gpu
         say(f"{report.why_unmeasured}, so the module's flops and memory are left out")
     elif report.summary.flops is None:
         say(f"the module has errors, so its flops and memory are left out; `hlotool verify {file}` shows them")
+    if report.measured:
+        measured.finish(report.measured)

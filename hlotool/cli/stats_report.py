@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from hlotool.cli.measured_report import measured_sections
 from hlotool.cli.output import printable
 from hlotool.cli.summary import TITLES, summary_cells
 from hlotool.cli.tables import in_thousands, table
@@ -38,6 +39,10 @@ def sections(report: Stats, top: int, by: By | None, with_time: bool) -> Iterato
     )
     figures = report.to_json(schedule=False, by=by or ("scope" if is_layered else "line"))
     yield table(["module", *TITLES], [[report.module.name, *summary_cells(report.summary)]])
+    if report.measured and report.measured.steps:  # it stands in place of the model's tables
+        yield from [_lines(*_totals(figures), *_peak(figures["peak"]))] if figures["totals"] else []
+        yield from measured_sections(report.measured, top, by)
+        return
     if not figures["totals"]:
         yield from _unmeasured(figures, top)
         return

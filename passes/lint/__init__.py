@@ -14,6 +14,7 @@ from hlotool.passes.lint import arrays, budgets, donations, loops, products, sha
 from hlotool.passes.lint.finding import Finding, Threshold, Waste, Whole, findings_of
 from hlotool.passes.lint.recompiles import recompiled
 from hlotool.passes.lint.subject import Subject
+from hlotool.passes.profile.ranking import Calibration
 from hlotool.passes.stats import Stats
 from hlotool.passes.stats.compilation import Compilation, compilation_at, compilations_in
 from hlotool.passes.verify import UNKNOWN_RULES, verify
@@ -118,9 +119,17 @@ class _Run:
 
     def _wastes(self, subject: Subject) -> Iterator[Finding]:
         whole = Whole(subject.peak.bytes, subject.roofline.seconds + subject.roofline.hidden_seconds)
+        measured, calibration = subject.stats.measured, None
+        if measured and measured.steps:
+            modelled = {each.inst: subject.seconds(each.inst) for each in subject.stats.kernels}
+            calibration = Calibration(measured, subject.module, modelled)
+            whole = Whole(whole.bytes, measured.step.seconds, "measured")
+        weight = calibration.weight if calibration else 0.0 if measured and measured.other_modules else 1.0
         for name, (check, least) in _RULES.items():
             if name not in self._ignored:
-                yield from findings_of(name, check(subject), least, whole)
+                wastes = (_as_measured(each, calibration) for each in check(subject))
+                for found in findings_of(name, wastes, least, whole):
+                    yield found if found.seconds is None else found.replace(share=weight * found.share)
 
     def counterpart(self, compilation: Compilation, is_alone: bool) -> Subject | None:
         """The same function in this run; of several, the one with the same arguments, or else the last."""
@@ -130,6 +139,12 @@ class _Run:
         signature = compilation.module.entry.signature
         best = max(reversed(alike), key=lambda each: each.module.entry.signature == signature, default=None)
         return self.subjects[best] if best else None
+
+
+def _as_measured(waste: Waste, calibration: Calibration | None) -> Waste:
+    if calibration is None or waste.seconds is None:
+        return waste
+    return waste._replace(seconds=calibration.seconds(waste.inst, waste.seconds))
 
 
 def _errors(stats: Stats) -> list[Diagnostic]:

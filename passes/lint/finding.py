@@ -16,7 +16,7 @@ _OTHERS_NAMED = 3
 class Finding(Diagnostic):
     """A diagnostic of `lint`.
 
-    `bytes` are those that are held or moved in vain, and `seconds` the modelled time that is lost. `share` is the part
+    `bytes` are those that are held or moved in vain, and `seconds` the time that is lost. `share` is the part
     of the peak or of the step that this makes, by which findings are ranked. `identity` stays the same when lines move.
     """
 
@@ -65,6 +65,7 @@ class Whole(NamedTuple):
 
     bytes: int
     seconds: float
+    basis: str = "modelled"  # or "measured"
 
 
 def place_of(origin: Origin, inst: Inst) -> str:
@@ -84,7 +85,7 @@ def findings_of(rule: str, wastes: Iterable[Waste], least: Threshold, whole: Who
         else:
             seconds = sum(each.seconds or 0 for each in group)
             share = min(seconds / (whole.seconds or 1), 1.0)
-            cost = f" That costs {in_time(seconds)}, {share:.0%} of the modelled step."
+            cost = f" That costs {in_time(seconds)}, {share:.0%} of the {whole.basis} step."
         if size >= least.bytes and share >= least.share:
             yield Finding(
                 f"{first.problem}{_others(group)}.{cost} {first.advice}",

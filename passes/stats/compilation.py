@@ -11,7 +11,7 @@ from functools import cached_property
 from hlotool.formats import stages
 from hlotool.formats.dump import Choice, Dump, Stage
 from hlotool.formats.files import Path, display_name
-from hlotool.ir.errors import HloError
+from hlotool.ir.errors import HloError, InputError
 from hlotool.ir.graph import Module
 from hlotool.passes.analysis.cost import module_cost
 from hlotool.passes.stats.work import Work
@@ -30,6 +30,7 @@ class Compilation:
     def __init__(self, final: Stage | Module, given: Stage | Module | None = None) -> None:
         self._final, self._given = final, given
         self.stage = final if isinstance(final, Stage) else None
+        self.dump: Dump | None = None  # that it was found in, which may hold a profile
 
     @cached_property
     def module(self) -> Module:
@@ -70,6 +71,15 @@ class Compilation:
 
 def compilations_in(dump: Dump) -> list[Compilation]:
     """Each module once, at its final stage, in the order in which they were compiled."""
+    return [_found_in(dump, each) for each in _compilations_in(dump)]
+
+
+def _found_in(dump: Dump, compilation: Compilation) -> Compilation:
+    compilation.dump = dump if dump.recording else None
+    return compilation
+
+
+def _compilations_in(dump: Dump) -> list[Compilation]:
     if not dump.is_folder:
         return [_with_sibling(stage) for stage in dump.stages]
     loose = [Compilation(stage) for stage in dump.stages if not stage.name.stage]
@@ -81,9 +91,17 @@ def compilations_in(dump: Dump) -> list[Compilation]:
     return found + loose
 
 
-def compilation_at(path: Path, choice: Choice = None) -> Compilation:
-    """The one that is picked, or else a folder's main module. A name without a stage means the final one."""
-    dump = Dump(path)
+def compilation_at(path: Path | Dump, choice: Choice = None) -> Compilation:
+    """The one that is picked, or else a folder's main module. A name without a stage means the final one.
+
+    Of a profile, the main module is the one that took the most time.
+    """
+    dump = path if isinstance(path, Dump) else Dump(path)
+    if (timed := dump.timed(choice)) and (timed.stage or timed.programs):
+        if not timed.stage:
+            raise InputError(f"{dump.path} has the times of {timed.name}, but not the module")
+        twin = dump.dumped_twin(timed.stage)
+        return _found_in(dump, Compilation(timed.stage, _with_sibling(twin or timed.stage)._given))
     if choice is None and dump.is_folder and not dump.is_export:
         return _main(compilations_in(dump))
     stage = dump.stage(choice)
@@ -91,7 +109,7 @@ def compilation_at(path: Path, choice: Choice = None) -> Compilation:
         for each in compilations_in(dump):
             if each.stage and (each.stage.host, each.stage.name.module) == (stage.host, stage.name.module):
                 return each
-    return _with_sibling(stage)
+    return _found_in(dump, _with_sibling(stage))
 
 
 def _number(module: str) -> int:
