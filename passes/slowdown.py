@@ -105,7 +105,7 @@ def _partners(first: Module, second: Module) -> Iterator[tuple[Inst, Inst]]:
     """The instructions that do the same work, inside fusions and loops too."""
     check_call_depth(first)
     check_call_depth(second)
-    properties = Properties(IGNORABLE)
+    properties = Properties(first, second, IGNORABLE)
     ours, theirs = graphs_of(first, properties), graphs_of(second, properties)
     pending, seen = deque([(first.entry, second.entry)]), set()
     while pending:

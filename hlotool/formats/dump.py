@@ -302,6 +302,11 @@ class Dump:
         same = stage if stage in candidates else next((each for each in candidates if each.path == stage.path), None)
         return same and Timed(candidates[same][0], stage, pairing.programs_of(same, candidates))
 
+    def dumped_twin(self, stage: Stage) -> Stage | None:
+        """The file of a folder that XLA dumped a profile's module to, beside which its earlier stages lie."""
+        program = stage.program if isinstance(stage, ProfileStage) else None
+        return next((each for each, known in self._compiled.items() if known == program and each is not stage), None)
+
     @cached_property
     def _pairing(self) -> "Pairing | None":
         if not self.recording:

@@ -9,7 +9,7 @@ from hlotool.formats.profile.events import PICOSECONDS, Column, Events, Trace
 from hlotool.passes.profile.attribution import Attribution, Kind
 from hlotool.passes.profile.intervals import Cover
 from hlotool.passes.profile.report import Slice, SliceKind
-from hlotool.passes.profile.runs import number_runs
+from hlotool.passes.profile.runs import Plan, number_runs
 
 _SLICE_KINDS: dict[int, SliceKind] = {
     Kind.COMPUTE: "compute",
@@ -26,12 +26,12 @@ class DeviceRuns:
     A run lasts from its first event to its last. `run` gives each event's, or -1 if it is not the module's.
     """
 
-    def __init__(self, name: str, events: Events, attribution: Attribution, times_in_run: Column) -> None:
+    def __init__(self, name: str, events: Events, attribution: Attribution, plan: Plan) -> None:
         self.name, self.events, self._attribution = name, events, attribution
         self.kind, self.owner = attribution.kind[events.label], attribution.owner[events.label]
         is_own = attribution.is_own[events.label] & (self.kind != Kind.IGNORED)
         own = events if is_own.all() else events.taken(is_own)
-        numbers = number_runs(own, times_in_run)
+        numbers = number_runs(own, plan)
         self.count = int(numbers.max()) + 1
         self.run = np.full(len(is_own), -1, np.int32)
         self.run[is_own] = numbers

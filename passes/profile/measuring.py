@@ -10,15 +10,15 @@ import numpy as np
 from hlotool.formats.dump import ProfileStage, Timed
 from hlotool.formats.profile.events import PICOSECONDS, Column, Device
 from hlotool.formats.profile.recording import Recording
-from hlotool.ir.graph import Computation, Module
+from hlotool.ir.graph import Computation
 from hlotool.ir.wording import counted
 from hlotool.passes.analysis.origin import origin
-from hlotool.passes.analysis.trips import TripCounts
 from hlotool.passes.profile.attribution import Attribution, Kind
 from hlotool.passes.profile.collectives import Collectives, straggler_among
 from hlotool.passes.profile.device import DeviceRuns
 from hlotool.passes.profile.peaks import Peaks, peaks_of_gpu, peaks_of_plane
 from hlotool.passes.profile.report import NO_ORIGIN, DeviceWaits, Figures, KernelTime, Measured, Slice, Step
+from hlotool.passes.profile.runs import plan_of
 from hlotool.passes.spmd.grid import Grid
 
 _MOST_SAMPLES = 32  # parts of a trace whose spread tells its noise
@@ -90,22 +90,14 @@ class _Measuring:
         return dict(sorted(used.items(), key=lambda pair: (_in_natural_order(pair[1].host), pair[1].ordinal)))
 
     def _device_runs(self) -> Iterator[DeviceRuns]:
-        events, times_in_run = self._trace.events, self._times_in_run()
+        events, plan = self._trace.events, plan_of(self._module, self._attribution, has_errors=self._grid is None)
         has_hosts = len({each.host for each in self._used.values()}) > 1
         order = np.lexsort((events.start, events.device))
         bounds = np.searchsorted(events.device[order], np.arange(len(self._trace.devices) + 1))
         for number, device in self._used.items():
             name = f"{device.host} {device}" if has_hosts else str(device)
             own = events.taken(order[bounds[number] : bounds[number + 1]])
-            yield DeviceRuns(name, own, self._attribution, times_in_run)
-
-    def _times_in_run(self) -> Column:
-        """By label. It is 0 in a branch, or in a loop whose count is not known."""
-        times = _sure_counts(self._module, has_errors=self._grid is None) if self._module else {}
-        by_owner = [times.get(inst.parent, 0) if inst else 0 for inst in self._attribution.instructions]
-        is_own_time = self._attribution.kind <= Kind.COLLECTIVE
-        result: Column = np.array([*by_owner, 0], np.int64)[self._attribution.owner] * is_own_time
-        return result
+            yield DeviceRuns(name, own, self._attribution, plan)
 
     @cached_property
     def _part_count(self) -> int:
@@ -246,19 +238,6 @@ class _Measuring:
             if counts.min() < counts.max():
                 return True
         return False
-
-
-def _sure_counts(module: Module, has_errors: bool) -> dict[Computation, int]:
-    """How often every run executes the entry, and the calls and counted loops that are reached from nothing else."""
-    counts, unsure, trip_counts = Counter({module.entry: 1}), set[Computation](), TripCounts(module)
-    for computation in () if has_errors else reversed(module.computations):
-        for inst in computation.instructions:
-            trips = trip_counts.expected(inst) if inst.opcode == "while" else 1 if inst.opcode == "call" else None
-            if trips is not None and computation not in unsure:
-                counts[inst.attrs.body if inst.opcode == "while" else inst.called[0]] += trips * counts[computation]
-            elif inst.op.call_fields:
-                unsure.update(inst.called)
-    return {each: count for each, count in counts.items() if each not in unsure and count < 2**62}
 
 
 def _costliest_first(seconds: dict[str, float]) -> dict[str, float]:

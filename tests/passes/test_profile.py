@@ -147,6 +147,29 @@ def test_an_instruction_of_several_kernels_runs_once(saved):
     assert measured.runs == 3 and {each.instruction: each.runs for each in measured.kernels}["beside"] == 12
 
 
+@pytest.mark.parametrize("lost", [1, 4, 9, 10])
+def test_the_pause_between_runs_is_no_part_of_them_when_the_first_is_incomplete(saved, lost):
+    job = Job("GPU", runs=5, noise=0)
+    del job.planes["/device:GPU:1"]["Stream #7(Compute)"][:lost]
+    measured = hlotool.measure(saved(job))
+    assert measured.runs == 5 and measured.step.idle <= job.parts["idle"] * 1.001
+    assert measured.between_runs == pytest.approx(PAUSE / 1e6)
+
+
+def test_lint_ranks_by_measured_time(saved):
+    text = (ROOT / "testdata" / "profiles" / "two_copies.hlo").read_text()
+    for slow, fast in (("small_copy", "large_copy"), ("large_copy", "small_copy")):
+        job, order = Job("GPU", runs=0), sorted([slow, fast])
+        job.planes["/device:GPU:0"] = {"Stream #1": (stream := [])}
+        for name in [name for name in order for _ in range(8)]:
+            start = stream[-1].start + stream[-1].duration if stream else 0
+            stats = {"hlo_op": name, "hlo_module": "jit_step"}
+            stream.append(Event(name, start, (300 if name == slow else 100) * MICROSECOND, stats))
+        first, second = hlotool.lint(saved(job.xspace({"jit_step(7)": text})), ignore=["missing-donation"])
+        assert slow in first.notes[0].message and "75% of the measured step" in first.message
+        assert (first.seconds, second.seconds) == pytest.approx((2400e-6, 800e-6))
+
+
 def test_runs_are_found_around_a_loop_whose_count_varies(saved):
     job = Job("GPU", runs=4, noise=0)
     job.text = job.text.replace("compare(j, most)", "compare(j, j)")
@@ -352,7 +375,8 @@ def test_a_profile_from_jax_agrees_with_its_own_reader(tmp_path):
 def test_a_run_has_the_same_report_and_a_trace(cli, tmp_path):
     path, trace = ROOT / "testdata" / "engine" / "loops.hlo", tmp_path / "run.json"
     done = cli("run", path, "--profile", "--repeat", 3, "--perfetto", trace, "--format", "json")
-    measured = json.loads(done.stdout)["profile"]["measured"]
+    profile = json.loads(done.stdout)["profile"]
+    measured = profile["measured"]
     assert (
         measured["runs"] == 3 and {each["instruction"]: each["runs"] for each in measured["kernels"]}["product"] == 45
     )
@@ -360,7 +384,9 @@ def test_a_run_has_the_same_report_and_a_trace(cli, tmp_path):
         measured["step"]["parts"]["compute"]
     )
     events = [each for each in json.loads(trace.read_text())["traceEvents"] if each["ph"] == "X"]
-    assert sum(each["name"] == "product" for each in events) == 15
+    assert Counter(each["name"] for each in events)["product"] == sum(
+        each["calls"] for each in profile["kernels"] if each["instruction"] == "product"
+    )
     assert all(one["ts"] + one["dur"] <= two["ts"] + 1e-3 for one, two in pairwise(events))
     assert cli("run", path, "--perfetto", trace).exit_code == 2
 

@@ -110,7 +110,7 @@ class Recording:
             elif is_trace(data):
                 self._last = path, data
             else:
-                self.damage.append(f"{path} is {'no profile, or damaged at its start' if data else 'empty'}")
+                self.damage.append(f"{path} is {'no profile, or cut off or damaged at its start' if data else 'empty'}")
                 self._last = path, None
         return self._last[1]
 
