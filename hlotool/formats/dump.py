@@ -300,7 +300,7 @@ class Dump:
             return None
         candidates = _by_program(self._recorded) if stage in self._recorded else self._compiled
         same = stage if stage in candidates else next((each for each in candidates if each.path == stage.path), None)
-        return same and Timed(candidates[same][0], stage, pairing.programs_of(same, candidates))
+        return Timed(candidates[same][0], stage, pairing.programs_of(same, candidates)) if same else None
 
     def dumped_twin(self, stage: Stage) -> Stage | None:
         """The file of a folder that XLA dumped a profile's module to, beside which its earlier stages lie."""

@@ -96,8 +96,8 @@ class Collectives:
                     excess = table - table.min(axis=0)
                     waited[members] += excess.sum(axis=1)
                     caused[members] += np.bincount(table.argmin(axis=0), excess.sum(axis=0), len(members))
-        rows = zip(self._devices, (waited / PICOSECONDS).tolist(), (caused / PICOSECONDS).tolist(), strict=True)
-        found = [DeviceWaits(device.name, *seconds) for device, *seconds in rows]
+        totals = zip(self._devices, (waited / PICOSECONDS).tolist(), (caused / PICOSECONDS).tolist(), strict=True)
+        found = [DeviceWaits(device.name, *seconds) for device, *seconds in totals]
         return sorted(found, key=lambda each: each.waited_seconds - each.caused_seconds) if waited.any() else []
 
     def _durations(self, device: DeviceRuns) -> dict[int, Column]:

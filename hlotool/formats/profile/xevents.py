@@ -177,7 +177,7 @@ class _Stats:
 
 
 def _owners(is_marker: Column, count: int) -> Column:
-    owners = np.cumsum(is_marker) - 1
+    owners: Column = np.cumsum(is_marker) - 1
     if not len(owners) or owners[-1] != count - 1:
         raise DecodeError("an event runs into the next")
     return owners
