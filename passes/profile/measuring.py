@@ -7,8 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from hlotool.formats.dump import ProfileStage, Timed
 from hlotool.formats.profile.events import PICOSECONDS, Column, Device
+from hlotool.formats.profile.modules import ProfileStage, Timed
 from hlotool.formats.profile.recording import Recording
 from hlotool.ir.graph import Computation
 from hlotool.ir.wording import counted

@@ -91,12 +91,14 @@ def test_the_hosts_of_a_job_are_read_together(saved, tmp_path):
     assert measured.straggler == "node-10 GPU:0" and "earlier profiles" in measured.notes[0]
 
 
-def test_work_in_the_thread_pool_is_not_idle(saved):
+@pytest.mark.parametrize("form", ["xplane.pb", "trace.json.gz"])
+def test_work_in_the_thread_pool_is_not_idle(saved, form):
     job = Job("CPU", runs=2, noise=0)
     for events in job.planes["/host:CPU"].values():
         for event in events:
             event.duration //= 4 if event.name == "product" else 1
-    measured = hlotool.measure(saved(job))
+    saved(job.text.encode(), "module_0007.jit_step.cpu_after_optimizations.txt")
+    measured = hlotool.measure(saved(job if form == "xplane.pb" else job.chrome_trace(), f"host.{form}"))
     product = next(each for each in measured.kernels if each.instruction == "product")
     assert (product.seconds, product.background_seconds) == pytest.approx(np.array([1, 3]) * job.seconds["product"] / 4)
     assert measured.step.background == pytest.approx(measured.per_step(product.background_seconds))
@@ -257,6 +259,22 @@ def test_a_cut_off_file_keeps_the_planes_before_the_cut(cli, saved):
     listed = cli("list", path)
     assert "jit_step" in listed.stdout and "is cut off" in listed.stderr
     assert cli("verify", path).exit_code == 1
+
+
+def test_a_file_that_is_cut_before_its_events_still_has_its_modules(cli, saved):
+    path = saved(Job("CPU").xspace()[:-3000])
+    for command, said in (("stats", "Memory peaks"), ("lint", "1 error")):
+        done = cli(command, path)
+        assert done.exit_code == 1 and said in done.stdout and "is cut off" in done.stderr
+
+
+def test_a_profile_with_its_dump_is_the_same_as_the_profile_alone(cli, saved, tmp_path):
+    job = Job("GPU")
+    saved(job.text.encode(), "a/module_0007.jit_step.cpu_after_optimizations.txt")
+    saved(job.text.replace("tanh", "sine").encode(), "a/module_0007.jit_step.before_optimizations.txt")
+    saved(job, "a/host.xplane.pb")
+    assert cli("diff", tmp_path / "a", saved(job, "b/host.xplane.pb")).exit_code == 0
+    assert hlotool.stats(tmp_path / "a").compilation.source is not None
 
 
 def test_a_cut_off_chrome_trace_keeps_the_events_before_the_cut(cli, saved):

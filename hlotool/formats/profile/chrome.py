@@ -8,7 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from hlotool.formats.profile.events import ABSENT, Events, Memo, Recorder, Track, label_of, track_of, whole_number
+from hlotool.formats.profile.events import (
+    ABSENT,
+    END_MARK,
+    Column,
+    Events,
+    Memo,
+    Recorder,
+    Track,
+    label_of,
+    track_of,
+    whole_number,
+)
 
 _LIST_START = re.compile(r'"traceEvents"\s*+:\s*+\[|^\s*+\[')
 _BETWEEN = re.compile(r"[\s,]*+")
@@ -16,6 +27,7 @@ _PICOSECONDS_IN_UNIT = 10**6
 _FARTHEST_UNITS = 2.0**61 / _PICOSECONDS_IN_UNIT
 _MOST_EXPORTED = 1_000_000  # events that JAX's profiler keeps in this format
 _EVENTS_PER_ADVANCE = 1 << 14
+_TIMES = ("starts", "durations")
 _LABEL_ARGUMENTS = ("hlo_op", "hlo_module", "program_id")
 
 
@@ -58,9 +70,9 @@ def read_events(data: bytes, path: str, recorder: Recorder, advance: Callable[[i
         damage.append(f"{path} ends at the profiler's {_MOST_EXPORTED:,} events; the .xplane.pb beside it has all")
     origin = min((each.starts[0] for each in threads.values()), default=0.0)
     known = list(kinds)
-    for place, thread in threads.items():
+    for (place, thread), links in zip(threads.items(), _links(list(threads.values()), known), strict=True):
         if track := track_of(names.get(place[:1], ""), names.get(place, "")):
-            _record(thread, track, known, origin, recorder)
+            _record(thread, links, track, known, origin, recorder)
     return damage
 
 
@@ -69,7 +81,30 @@ def _number(text: str) -> int:
     return ABSENT if number is None else number % 2**63
 
 
-def _record(thread: _Thread, track: Track, kinds: list[tuple[str, ...]], origin: float, recorder: Recorder) -> None:
+def _links(threads: list[_Thread], kinds: list[tuple[str, ...]]) -> list[Column]:
+    """This format drops the ids that tie an op to its end mark, so the n-th op of a name to end gets the n-th mark."""
+    marked = {kind[0].removeprefix(END_MARK) for kind in kinds if kind[0].startswith(END_MARK)}
+    if not marked:
+        return [np.full(len(each.kinds), ABSENT) for each in threads]
+    numbers = {name: number for number, name in enumerate(marked)}
+    kind = np.concatenate([np.array(each.kinds) for each in threads])
+    name = np.array([numbers.get(each[0].removeprefix(END_MARK), -1) for each in kinds])[kind]
+    is_mark = np.array([each[0].startswith(END_MARK) for each in kinds])[kind]
+    start, duration = (np.concatenate([np.array(getattr(each, key)) for each in threads]) for key in _TIMES)
+    with np.errstate(all="ignore"):
+        moment, first = np.where(is_mark, start, start + duration), np.full(len(marked) + 1, np.inf)
+        np.fmin.at(first, name[~is_mark], start[~is_mark])
+    links = np.full(len(kind), ABSENT)
+    for side in (~is_mark, is_mark & (start >= first[name])):  # an earlier mark is of an op before the trace began
+        order = np.flatnonzero(side & (name >= 0))
+        order = order[np.lexsort((moment[order], name[order]))]
+        links[order] = name[order] * len(kind) + np.arange(len(order)) - np.searchsorted(name[order], name[order])
+    return np.split(links, np.cumsum([len(each.kinds) for each in threads])[:-1])
+
+
+def _record(
+    thread: _Thread, links: Column, track: Track, kinds: list[tuple[str, ...]], origin: float, recorder: Recorder
+) -> None:
     def label_number(kind: int) -> int:
         name, *values = kinds[kind]
         return recorder.label_number(label_of(track, name, dict(zip(_LABEL_ARGUMENTS, values, strict=True))))
@@ -83,7 +118,7 @@ def _record(thread: _Thread, track: Track, kinds: list[tuple[str, ...]], origin:
     start = np.where(is_sound, start, ABSENT)
     end, tracks = start + duration, np.full(count, recorder.track_number(track))
     events = Events(label, np.array(thread.devices), tracks, start, end, end, np.array(thread.runs))
-    recorder.add(track, events, np.full(count, ABSENT))
+    recorder.add(track, events, links)
 
 
 def _objects(text: str, path: str, damage: list[str], advance: Callable[[int], None]) -> Iterator[Any]:

@@ -22,7 +22,7 @@ Value = str | int | float
 PICOSECONDS = 10**12  # in a second
 ABSENT = -(2**63)  # in a column of numbers
 IGNORED = -1  # in place of a label's number
-_END_MARK = "end: "  # XLA:CPU's name for the moment when an op that went to the thread pool is done
+END_MARK = "end: "  # XLA:CPU's name for the moment when an op that went to the thread pool is done
 _MARK_PICOSECONDS = 20 * 10**6  # the mark of an op that is done at once comes within some microseconds
 _RESUMPTION = "ThunkExecutor::Execute"
 _ACCELERATOR = re.compile(r"/device:(GPU|TPU):(\d{1,9})(?: \(.*)?$")
@@ -105,7 +105,7 @@ def label_of(track: Track, name: str, stats: Mapping[str, Value]) -> Label | Non
     if track.platform == "TPU":
         found = _INSTRUCTION_TEXT.match(name)
         name = op = op or (found[1] if found else name.lstrip("%"))
-    elif track.platform == "CPU" and name.startswith(_END_MARK):
+    elif track.platform == "CPU" and name.startswith(END_MARK):
         return Label(Role.END, "", "", Program("", None))
     elif track.platform == "CPU" and name == _RESUMPTION:
         return Label(Role.RESUMPTION, "", "", Program("", None))

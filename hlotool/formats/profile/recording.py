@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from hlotool.formats import decoding
-from hlotool.formats.profile import PROGRESS, is_named_trace, is_trace, is_xspace
+from hlotool.formats.profile import PROGRESS, is_trace, is_xspace
 from hlotool.formats.profile.xspace import Program, XSpace
 from hlotool.formats.proto.files import read_proto
 from hlotool.formats.proto.schema import message_class
@@ -30,6 +30,7 @@ class Recording:
         self.modules: dict[Program, tuple[bytes, str]] = {}
         self.damage: list[str] = []
         self.remarks: list[str] = []
+        self._traces: set[str] = set()  # the files that are Chrome traces
         self._trace: Trace | None = None
         self._last: tuple[str, XSpace | bytes | None] | None = None  # of many hosts, only one's file is held at a time
         for path in reversed(paths):
@@ -59,7 +60,7 @@ class Recording:
     @property
     def why_no_modules(self) -> str:
         path = self.paths[0]
-        cause = "a Chrome trace has only times" if is_named_trace(path) else "the profiler recorded none"
+        cause = "a Chrome trace has only times" if path in self._traces else "the profiler recorded none"
         remedy = "put it into the folder that XLA wrote under XLA_FLAGS=--xla_dump_to=DIR"
         return f"{path} holds no modules" + ("" if self.damage else f": {cause}") + f"; {remedy}"
 
@@ -109,6 +110,7 @@ class Recording:
                 self._last = path, XSpace(data, path)
             elif is_trace(data):
                 self._last = path, data
+                self._traces.add(path)
             else:
                 self.damage.append(f"{path} is {'no profile, or cut off or damaged at its start' if data else 'empty'}")
                 self._last = path, None
