@@ -268,6 +268,12 @@ def test_a_file_that_is_cut_before_its_events_still_has_its_modules(cli, saved):
         assert done.exit_code == 1 and said in done.stdout and "is cut off" in done.stderr
 
 
+def test_lint_gives_the_findings_of_a_cut_off_profile_too(saved):
+    text = (ROOT / "testdata" / "profiles" / "two_copies.hlo").read_text()
+    damage, *others = hlotool.lint(saved(Job("CPU").xspace({"jit_step(7)": text})[:-3000]))
+    assert "is cut off" in damage.message and "copy-in-loop" in {each.rule for each in others}
+
+
 def test_a_profile_with_its_dump_is_the_same_as_the_profile_alone(cli, saved, tmp_path):
     job = Job("GPU")
     saved(job.text.encode(), "a/module_0007.jit_step.cpu_after_optimizations.txt")
