@@ -74,6 +74,8 @@ def command(
     before, final_before = load(dumps[0], first_choice)
     with _measuring(final_before) as costs_before:
         after, final_after = load(dumps[1], second_choice)
+        if any(each.recording for each in dumps) and (before is final_before or after is final_after):
+            before, after = final_before, final_after  # a profile has only the final stage
         with _measuring(final_after) as costs_after:
             report = diff(before, after, ignore=[word for each in ignore for word in each.split(",")])
             if form == "json" or not report.same:

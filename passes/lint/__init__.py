@@ -6,7 +6,7 @@ from typing import NamedTuple
 from hlotool.formats.dump import Choice, Dump
 from hlotool.formats.files import Path
 from hlotool.ir.collector import collector_paused
-from hlotool.ir.errors import Diagnostic, InputError, UnsupportedError
+from hlotool.ir.errors import Diagnostic, HloError, InputError, UnsupportedError
 from hlotool.ir.graph import Module
 from hlotool.ir.wording import suggestion
 from hlotool.passes.analysis.gpus import gpu_named
@@ -100,6 +100,9 @@ class _Run:
         self.subjects: dict[Compilation, Subject] = {}
         self.errors: list[Finding] = []
         for each in compilations:
+            if each.dump and each.stage and isinstance(damage := each.stage.read(), HloError):  # of a profile
+                self.errors += [Finding(*_fields(error)).replace(file=each.file) for error in damage.diagnostics]
+                continue
             stats = Stats(each, gpu=gpu)
             if subject := Subject.of(stats):
                 self.subjects[each] = subject

@@ -97,10 +97,10 @@ def compilation_at(path: Path | Dump, choice: Choice = None) -> Compilation:
     Of a profile, the main module is the one that took the most time.
     """
     dump = path if isinstance(path, Dump) else Dump(path)
-    if (timed := dump.timed(choice)) and (timed.stage or timed.programs):
+    if dump.profiled and (timed := dump.timed(choice)) and (timed.stage or timed.programs):
         if not timed.stage:
             raise InputError(f"{dump.path} has the times of {timed.name}, but not the module")
-        twin = dump.dumped_twin(timed.stage)
+        twin = dump.profiled.dumped_twin(timed.stage)
         return _found_in(dump, Compilation(timed.stage, _with_sibling(twin or timed.stage)._given))
     if choice is None and dump.is_folder and not dump.is_export:
         return _main(compilations_in(dump))
