@@ -101,7 +101,7 @@ class _Run:
         self.errors: list[Finding] = []
         for each in compilations:
             if each.dump and each.stage and isinstance(damage := each.stage.read(), HloError):  # of a profile
-                self.errors += [Finding(*_fields(error)).replace(file=each.file) for error in damage.diagnostics]
+                self.errors += [_as_finding(error).replace(file=each.file) for error in damage.diagnostics]
                 continue
             stats = Stats(each, gpu=gpu)
             if subject := Subject.of(stats):
