@@ -155,7 +155,7 @@ class Executable:
         from hlotool.interp.base.measured import profile_of
 
         programs = self._program, *self._program.regions
-        return profile_of([(each.engine, each.module) for each in programs], max(self._runs, 1), self._count)
+        return profile_of([(each.engine, each.module, len(each.devices)) for each in programs], max(self._runs, 1))
 
     def _miscount(self, name: str, given: Sequence[Any]) -> InputError:
         grid = self._program.grid

@@ -16,5 +16,7 @@ def figures_of(kernels: Iterable[Launch], collectives: Iterable[Collective]) -> 
             work.flops, work.matrix_flops, method.element_bytes, method.passes, kernel.bytes
         )
     for each in collectives:
-        found[each.inst.name] = Figures(bytes=sum(array.bytes for array in each.arrays), axes=each.axes or None)
+        found[each.inst.name] = Figures(
+            bytes=sum(array.bytes for array in each.arrays), axes=each.axes or None, members=each.members
+        )
     return found

@@ -72,7 +72,7 @@ def test_the_backend_and_the_profile(monkeypatch, tmp_path):
     assert tiers == ["numpy", "numba"]
     first, second = executable.profile(LEVELS), executable.profile(LEVELS)
     assert sum(each["calls"] for each in first.kernels) == sum(each["calls"] for each in second.kernels) > 0
-    assert json.loads(json.dumps(second.to_json())).keys() == {"compile", "kernels"}
+    assert json.loads(json.dumps(second.to_json())).keys() == {"compile", "kernels", "measured"}
 
 
 def test_stats_and_listings(cli):
