@@ -7,7 +7,7 @@ from hlotool.cli.output import printable
 from hlotool.cli.tables import in_thousands, table
 from hlotool.ir.wording import counted
 from hlotool.passes.analysis.origin import short_line
-from hlotool.passes.profile.report import Axes, KernelTime, Measured, Share
+from hlotool.passes.profile.report import AxisTime, CollectiveTime, KernelTime, Measured, Share
 from hlotool.passes.stats.roofline import in_time
 
 if TYPE_CHECKING:
@@ -144,11 +144,11 @@ def _collectives(measured: Measured, top: int, is_brief: bool) -> Iterator[str]:
     if not measured.collectives:
         yield "No collective ran.\n"
         return
-    if not is_brief or any(each.axes for each in measured.axes):
-        yield table(["axis", *titles], [[_axes(axes), *times(*seconds)] for axes, *seconds in measured.axes])
+    if not is_brief or len(measured.axes) > 1:
+        yield table(["axis", *titles], [[_over(each), *times(*each[2:])] for each in measured.axes])
     worst = sorted(measured.collectives, key=lambda each: -each.exposed_seconds)[:top]
     rows = [
-        [_short(each.instruction), _axes(each.axes), *times(each.seconds, each.exposed_seconds), str(each.origin)]
+        [_short(each.instruction), _over(each), *times(each.seconds, each.exposed_seconds), str(each.origin)]
         for each in worst
     ]
     yield table(["collective", "over", *titles, "from"], rows)
@@ -161,8 +161,10 @@ def _collectives(measured: Measured, top: int, is_brief: bool) -> Iterator[str]:
         yield f"A device waits for others for {seconds} of a step, and no one device stands out as the late one.\n"
 
 
-def _axes(axes: Axes) -> str:
-    return "+".join(axes) if axes else "(not known)"
+def _over(found: AxisTime | CollectiveTime) -> str:
+    if found.axes:
+        return "+".join(found.axes)
+    return counted(found.members, "device") if found.members else "(not known)"
 
 
 def _short(text: str) -> str:

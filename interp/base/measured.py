@@ -1,7 +1,8 @@
 """Where the time of a run went, from the timers of its engines."""
 
+import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -20,9 +21,11 @@ from hlotool.passes.profile.report import (
     Slice,
     SliceKind,
     Step,
+    axis_key,
 )
 from hlotool.passes.spmd.regions import SHARD_MAP
 from hlotool.passes.stats import stats
+from hlotool.passes.stats.measured import figures_of
 
 _NAMELESS = "(copy)"  # a kernel that the engine added
 
@@ -44,18 +47,18 @@ class Profile(_Kernels):
         return self._asdict() | {"measured": self.measured.to_json()}
 
 
-def profile_of(engines: Iterable[tuple[object, Module]], runs: int, devices: int) -> Profile:
-    """Sum up what the engines of a program, each with its module, have recorded over so many runs."""
+def profile_of(engines: Iterable[tuple[object, Module, int]], runs: int) -> Profile:
+    """Sum up what a program's engines, each with its module and count of devices, recorded over so many runs."""
     phases: Counter[str] = Counter()
     timers = []
-    for engine, module in engines:
+    for engine, module, devices in engines:
         if isinstance(engine, Profiled):
             phases.update(engine.phases)
         rows = [row for row in engine.profile_rows() if row.calls] if isinstance(engine, Profiled) else []
-        timers.append(Timers(module, rows, engine.stopwatch if isinstance(engine, Watched) else None))
+        timers.append(Timers(module, rows, engine.stopwatch if isinstance(engine, Watched) else None, devices))
     kernels = [_kernel(row, each.module, runs) for each in timers for row in each.rows]
     profile = Profile(dict(phases), sorted(kernels, key=lambda kernel: -kernel["seconds"]))
-    profile.measured = _measured(timers, runs, devices)
+    profile.measured = _measured(timers, runs)
     return profile
 
 
@@ -75,41 +78,51 @@ def _kernel(row: ProfileRow, module: Module, runs: int) -> dict[str, Any]:
     }
 
 
-def _measured(timers: Sequence[Timers], runs: int, devices: int) -> Measured:
-    """The first engine runs the module on so many devices, and the others its manual regions."""
-    main, steps = timers[0], runs * devices
+def _measured(timers: Sequence[Timers], runs: int) -> Measured:
+    """The first engine runs the module, and the others its manual regions."""
+    main, steps = timers[0], runs * timers[0].devices
+    timers = [main, *map(_of_one_device, timers[1:])]
     kernels = sorted((kernel for each in timers for kernel in _instruction_times(each)), key=lambda each: -each.seconds)
     collectives = [
-        CollectiveTime(name, inst.op.plain, place, figures.axes, seconds, seconds, calls)
+        CollectiveTime(name, inst.op.plain, place, figures.axes, figures.members, seconds, seconds, calls)
         for name, inst, place, seconds, calls, figures, is_collective, *_ in kernels
         if inst and is_collective
     ]
-    by_axes: dict[Axes, float] = {}
+    by_axes: dict[tuple[Axes, int | None], float] = {}
     for each in collectives:
-        by_axes[each.axes] = by_axes.get(each.axes, 0.0) + each.seconds
+        over = axis_key(each.axes, each.members)
+        by_axes[over] = by_axes.get(over, 0.0) + each.seconds
     meeting, nameless = sum(by_axes.values()), sum(row.seconds for each in timers for row in each.rows if not row.inst)
     computing = sum(each.seconds for each in kernels) - meeting
     whole = main.stopwatch.seconds if main.stopwatch else computing + meeting + nameless
-    # The devices of a region may run at once, and so for longer in all than the program.
+    # The timers of kernels and of whole runs are read apart, so the first may come out a little longer.
     computing = min(computing, whole)
     meeting = min(meeting, whole - computing)
     rest = (whole - computing - meeting) / steps
     step = Step(compute=computing / steps, collectives=meeting / steps, unattributed=rest)
     report = Measured(main.module.name, runs, [], steps, step, kernels, collectives, program=main.module)
-    report.axes = sorted((AxisTime(axes, time, time) for axes, time in by_axes.items()), key=lambda each: -each.seconds)
+    report.axes = sorted(
+        (AxisTime(*over, time, time) for over, time in by_axes.items()), key=lambda each: -each.seconds
+    )
     if main.stopwatch:
         report.devices = [_device_name(each) for each in sorted(main.stopwatch.last)]
         report.slices = partial(_last_run, list(timers))
     else:
-        report.devices, report.slices = [f"device {each}" for each in range(devices)], partial(_mean_run, report)
+        report.devices, report.slices = [f"device {each}" for each in range(main.devices)], partial(_mean_run, report)
         report.notes.append("this engine keeps only sums, so the step and its timeline are its kernels end to end")
     if len(timers) > 1:
-        report.notes.append("the kernels of a manual region are summed over its devices")
+        report.notes.append("the kernels of a manual region are a mean over its devices")
     if any(lap.is_cut for each in timers if each.stopwatch for lap in each.stopwatch.last.values()):
         report.notes.append(
             f"the timeline has only the first {MOST_ENTRIES:,} kernels of each device; the sums have all"
         )
     return report
+
+
+def _of_one_device(region: Timers) -> Timers:
+    count = max(region.devices, 1)
+    rows = [row._replace(calls=math.ceil(row.calls / count), seconds=row.seconds / count) for row in region.rows]
+    return region._replace(rows=rows)
 
 
 def _instruction_times(timers: Timers) -> Iterator[KernelTime]:
@@ -118,13 +131,11 @@ def _instruction_times(timers: Timers) -> Iterator[KernelTime]:
     for row in timers.rows:
         if row.inst and row.inst.op is not SHARD_MAP:
             by_inst.setdefault(row.inst, []).append(row)
-    axes: Mapping[str, Axes] = {}
-    if any(map(_is_collective, by_inst)):
-        axes = {each.inst.name: each.axes or None for each in stats(timers.module).collectives}
+    known = figures_of((), stats(timers.module).collectives) if any(map(_is_collective, by_inst)) else {}
     for inst, rows in by_inst.items():
         calls = max(row.calls for row in rows)
         flops, moved = (sum(getattr(row, key) * row.calls for row in rows) // calls for key in ("flops", "bytes"))
-        figures = Figures(flops=flops, bytes=moved, axes=axes.get(inst.name))
+        figures = known.get(inst.name, Figures())._replace(flops=flops, bytes=moved)
         place = origin(timers.module, inst)
         yield KernelTime(inst.name, inst, place, sum(row.seconds for row in rows), calls, figures, _is_collective(inst))
 

@@ -43,6 +43,7 @@ class Timers(NamedTuple):
     module: Module
     rows: list[ProfileRow]
     stopwatch: Stopwatch | None
+    devices: int
 
 
 def handover_row(inst: Inst, calls: int, seconds: float) -> ProfileRow:

@@ -12,7 +12,7 @@ from hlotool.ir.groups import GroupMode
 from hlotool.passes.analysis.origin import origin
 from hlotool.passes.profile.attribution import Attribution, Kind, collective_in, started_by
 from hlotool.passes.profile.device import DeviceRuns
-from hlotool.passes.profile.report import NO_ORIGIN, Axes, AxisTime, CollectiveTime, DeviceWaits, Figures
+from hlotool.passes.profile.report import NO_ORIGIN, Axes, AxisTime, CollectiveTime, DeviceWaits, Figures, axis_key
 from hlotool.passes.spmd.grid import Grid
 
 # With lateness that is only noise, a device waits about as long as it is waited for.
@@ -25,7 +25,7 @@ class _Collective(NamedTuple):
 
     name: str
     inst: Inst | None
-    axes: Axes
+    over: tuple[Axes, int | None]  # and the size of a group
 
 
 class Collectives:
@@ -37,7 +37,8 @@ class Collectives:
             inst = attribution.instructions[attribution.owner[label]]
             inner = collective_in(inst) if inst else None
             name = started_by(inst).name if inst else attribution.names[attribution.owner[label]]
-            found = _Collective(name, inner, figures.get(inner.name if inner else name, Figures()).axes)
+            known = figures.get(inner.name if inner else name, Figures())
+            found = _Collective(name, inner, (known.axes, known.members))
             self._number[label] = numbers.setdefault(found, len(numbers))
         self._all = list(numbers)
         # Where a TPU tells the whole flight, the events of the start and the done are parts of it.
@@ -60,24 +61,25 @@ class Collectives:
                 name,
                 inst.op.plain if inst else None,
                 origin(module, inst) if module and inst else NO_ORIGIN,
-                axes,
+                *over,
                 float(seconds[at]) / PICOSECONDS,
                 float(seconds[at] - hidden[at]) / PICOSECONDS,
                 int(runs[at]),
             )
-            for at, (name, inst, axes) in enumerate(self._all)
+            for at, (name, inst, over) in enumerate(self._all)
         ]
         return sorted(found, key=lambda each: -each.seconds)
 
     def by_axes(self) -> list[AxisTime]:
         found = []
-        for axes in dict.fromkeys(each.axes for each in self._all):
-            is_over = np.array([*(each.axes == axes for each in self._all), False])[self._number]
+        keys = [axis_key(*each.over) for each in self._all]
+        for over in dict.fromkeys(keys):
+            is_over = np.array([*(each == over for each in keys), False])[self._number]
             seconds = hidden = 0
             for device in self._devices:
                 cover = device.cover(is_over[device.events.label])
                 seconds, hidden = seconds + cover.length, hidden + device.computing.shared_with(cover)
-            found.append(AxisTime(axes, seconds / PICOSECONDS, (seconds - hidden) / PICOSECONDS))
+            found.append(AxisTime(*over, seconds / PICOSECONDS, (seconds - hidden) / PICOSECONDS))
         return sorted(found, key=lambda each: -each.exposed_seconds)
 
     def waits(self, grid: Grid, places: Sequence[int]) -> list[DeviceWaits]:

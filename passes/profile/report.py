@@ -28,6 +28,7 @@ class Figures(NamedTuple):
     passes: int = 1  # that the matrix units make for each product, at the precision that it asks for
     bytes: int = 0
     axes: Axes = None
+    members: int | None = None  # of a collective's group
 
 
 class KernelTime(NamedTuple):
@@ -85,6 +86,7 @@ class CollectiveTime(NamedTuple):
     opcode: str | None
     origin: Origin
     axes: Axes
+    members: int | None
     seconds: float
     exposed_seconds: float  # in which the device computed nothing
     runs: int
@@ -95,11 +97,17 @@ class CollectiveTime(NamedTuple):
 
 
 class AxisTime(NamedTuple):
-    """The time in which any collective over these axes ran."""
+    """The time in which any collective over these axes ran. Where they are not known, the size of a group tells."""
 
     axes: Axes
+    members: int | None
     seconds: float
     exposed_seconds: float
+
+
+def axis_key(axes: Axes, members: int | None) -> tuple[Axes, int | None]:
+    """The start of the `AxisTime` that a collective counts for."""
+    return axes, None if axes else members
 
 
 class DeviceWaits(NamedTuple):

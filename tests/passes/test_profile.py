@@ -60,6 +60,7 @@ def test_compute_beside_a_collective_hides_it(saved, platform):
     measured = hlotool.measure(saved(Job(platform, noise=0)))
     (collective,), (axis,) = measured.collectives, measured.axes
     assert (collective.instruction, collective.opcode, collective.runs) == ("start", "all-reduce", 16)
+    assert axis.members == 2
     for each in (collective, axis):
         assert measured.per_step(each.seconds) == pytest.approx(TRANSFER / 1e6)
         assert measured.per_step(each.exposed_seconds) == pytest.approx((TRANSFER - MICROSECONDS["beside"]) / 1e6)
@@ -420,3 +421,10 @@ def test_a_run_on_several_devices_has_lines_and_collectives(cli, saved, tmp_path
     assert all(word in done.stderr for word in ("on 4 devices", "model.py:1", "layers/", "backward", "not hidden"))
     events = json.loads((tmp_path / "run.json").read_text())["traceEvents"]
     assert len({each["pid"] for each in events if each.get("cat") == "collective"}) == 4
+
+
+def test_a_manual_region_is_not_counted_twice(cli):
+    done = cli("run", ROOT / "testdata" / "profiles" / "region.mlir", "--profile", "--format", "json")
+    measured = json.loads(done.stdout)["profile"]["measured"]
+    assert [(each["axes"], each["members"], each["runs"]) for each in measured["collectives"]] == [(["x"], 4, 1)]
+    assert sum(each["seconds"] for each in measured["kernels"]) <= measured["step"]["seconds"]

@@ -20,6 +20,7 @@ from hlotool.formats.profile.events import (
     Events,
     Memo,
     Recorder,
+    Role,
     Track,
     Value,
     label_of,
@@ -137,7 +138,8 @@ class _PlaneReader:
         metadata = self._metadata[key[0]]
         stats = self._named_values(metadata.stats)
         stats.update((name, self._values[at]) for name, at in zip(_LABEL_STATS, key[1:], strict=True) if at != ABSENT)
-        name = metadata.display_name if track.platform == "TPU" and b" = " in metadata.name else b""
+        is_tpu_op = track.platform == "TPU" and track.role is not Role.RUN  # whose name may be all its text
+        name = metadata.display_name if is_tpu_op else b""
         return self._recorder.label_number(label_of(track, text(name or metadata.name), stats))
 
     def _named_values(self, stats: Iterable[Any]) -> dict[str, Value]:
