@@ -40,6 +40,14 @@ def test_small_faults_are_left_out_and_like_ones_are_one_finding():
     assert found.bytes == 20 << 20 and "19 more" in found.message
 
 
+def test_a_fault_that_is_small_at_each_line_counts_as_a_whole():
+    shape = "f32[65536,2]{1,0:T(8,128)}"
+    lines = [f"y{n} = {shape} sine(x), {at(n + 1)}" for n in range(40)]
+    root = f"ROOT t = ({', '.join([shape] * 40)}) tuple({', '.join(f'y{n}' for n in range(40))})"
+    (found,) = hlotool.lint(entry("\n".join(["x = f32[65536,2] parameter(0)", *lines, root])))
+    assert found.rule == "padding" and "39 more" in found.message
+
+
 def test_the_costliest_finding_comes_first():
     found = hlotool.lint(
         entry(f"""w = f32[8192,8192] parameter(0), {named("params")}
@@ -67,6 +75,18 @@ def test_a_result_that_only_has_an_arguments_shape_needs_no_donation(result):
     body = f"""x = {shape} parameter(0), {named("x")}\nw = {shape} parameter(1), {named("params.kernel")}
 p = {shape} dot(x, w), {DOT}\nROOT y = {shape} {result}"""
     assert hlotool.lint(entry(body)) == []
+
+
+def test_a_term_of_a_sum_needs_no_donation():
+    terms = [f"{name} = f32[4096,4096] parameter({number}), {named(name)}" for number, name in enumerate("ab")]
+    assert hlotool.lint(entry("\n".join([*terms, "ROOT y = f32[4096,4096] add(a, b)"]))) == []
+
+
+def test_an_optimisers_state_may_go_through_any_function():
+    shape = "f32[4096,4096]"
+    body = f"""w = {shape} parameter(0), {named("params.w")}\ns = {shape} parameter(1), {named("sums.w")}
+a = {shape} abs(s)\nn = {shape} subtract(w, a)\nROOT t = ({shape}, {shape}) tuple(n, a)"""
+    assert sorted(each.message.partition(",")[0] for each in hlotool.lint(entry(body))) == ["params.w", "sums.w"]
 
 
 def torch_log(sizes):
@@ -170,6 +190,12 @@ def test_formats_point_at_the_python_line(cli, tmp_path):
     place = run["results"][0]["locations"][0]["physicalLocation"]
     assert place == {"artifactLocation": {"uri": "model.py"}, "region": {"startLine": job.line}}
     assert [each["id"] for each in run["tool"]["driver"]["rules"]] == ["large-constant"]
+
+
+def test_a_damaged_module_does_not_hide_the_others(tmp_path):
+    planted.large_constant(Job(tmp_path, 0), True)
+    (tmp_path / "module_0002.jit_other.before_optimizations.txt").write_text("HloModule m\nENTRY e {\n x = f32[ \n}")
+    assert [each.rule for each in hlotool.lint(tmp_path)] == ["syntax", "large-constant"]
 
 
 def test_bad_input_is_an_error_with_its_place(cli, tmp_path):
