@@ -21,7 +21,7 @@ Examples:
 
 
 @click.command("stats", epilog=_EXAMPLES)
-@click.argument("file", type=PATH, metavar="FILE|DIR")
+@click.argument("file", type=PATH, metavar="FILE|DIR|PROFILE")
 @module_option
 @click.option(
     "--by",
@@ -40,15 +40,22 @@ Examples:
 def command(file: str, choice: str | None, by: "By | None", top: int, gpu: str | None, form: str) -> None:
     """Show a module's work, its peak of memory, and why each collective is there.
 
-    Of a dump folder it takes the final stage of the main module.
+    Of a dump folder it takes the final stage of the main module. Of a profile it shows the measured time.
     """
+    from hlotool.cli import measured
     from hlotool.cli.stats_report import as_json, sections
+    from hlotool.formats.dump import Dump
+    from hlotool.passes.measure import measure_without_module
     from hlotool.passes.stats import stats
 
     is_default = click.get_current_context().get_parameter_source("top") is click.core.ParameterSource.DEFAULT
     if is_default and form == "text" and not by:
         top = _ROWS_OF_A_SCREEN
-    report = stats(file, pick=choice, top=top, gpu=gpu or "h100")
+    if alone := measure_without_module(dump := Dump(file), choice):
+        measured.show_alone(alone, top, by, form)
+        return
+    report = stats(dump, pick=choice, top=top, gpu=gpu or "h100")
+    report.measured = report.measure(gpu)
     if form == "json":
         write_result(as_json(report, by))
     else:
@@ -57,3 +64,5 @@ def command(file: str, choice: str | None, by: "By | None", top: int, gpu: str |
         say(f"{report.why_unmeasured}, so the module's flops and memory are left out")
     elif report.summary.flops is None:
         say(f"the module has errors, so its flops and memory are left out; `hlotool verify {file}` shows them")
+    if report.measured:
+        measured.finish(report.measured)

@@ -1,4 +1,4 @@
-"""One model for whatever holds modules: a file, a log, a folder that XLA dumped, or PyTorch-XLA's export.
+"""One model for whatever holds modules: a file, a log, a folder that XLA dumped, a profile, or an export.
 
 A `Dump` is a list of `Stage`s, each one module at one point of its compilation. XLA's own files are told apart by
 their names, and read only when they are asked for, since a dump of every pass has thousands.
@@ -9,22 +9,33 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
-from hlotool.formats import stages
-from hlotool.formats.decoding import PACKING_SUFFIXES
-from hlotool.formats.files import Path, all_read, display_name, how_to_pick, load_each, module_files, read_bytes
-from hlotool.formats.stages import PIPELINE_START, SNAPSHOT, SOURCE, DumpName
+from hlotool.formats import profile, stages
+from hlotool.formats.decoding import unpacked_start
+from hlotool.formats.files import (
+    Path,
+    all_read,
+    display_name,
+    files_below,
+    how_to_pick,
+    module_files,
+    read_bytes,
+)
+from hlotool.formats.stage import Contents, Stage, proto_beside
+from hlotool.formats.stages import PIPELINE_START, SOURCE, DumpName
 from hlotool.ir.errors import HloError, InputError
 from hlotool.ir.graph import Module
-from hlotool.ir.shape import compatible, tuple_shape
 from hlotool.ir.wording import counted, suggestion
-from hlotool.text.parser import SyntaxErrors
 
 if TYPE_CHECKING:
-    from hlotool.formats.proto.files import Snapshot
+    from hlotool.formats.profile.modules import ProfileModules, Timed
+    from hlotool.formats.profile.recording import Recording
+
+__all__ = ["Choice", "Contents", "Dump", "History", "Stage", "load", "load_all", "proto_beside"]
 
 Choice = str | int | None  # a module's name, or its number from 0
 
 _NAMES_SHOWN = 8
+_SHORTEST_XSPACE = 32  # bytes by which its content tells what it is
 
 
 def load(path: Path, module: Choice = None) -> Module:
@@ -41,119 +52,6 @@ def load_all(path: Path, module: Choice = None) -> list[Module]:
     if module is None and not dump.is_folder:
         return all_read(each.read() for each in dump.stages)
     return [dump.stage(module).module()]
-
-
-class Contents(NamedTuple):
-    """A module with all that its dump holds for running it."""
-
-    module: Module
-    snapshot: "Snapshot | None"
-    constants_from: str | None  # the file that had the constants which this one left out
-
-
-class Stage:
-    """One module at one point of its compilation."""
-
-    def __init__(self, name: DumpName, files: list[str]) -> None:
-        self.name = name
-        self.files = files  # the same stage in several formats, or all snapshots; the first one is read
-        self.number = 0  # its place in the dump, by which `load` picks it
-        self.number_in_file = 0
-        self.own_name = ""  # the name in the module's header, if its file had to be read to find it
-        self._outcome: Module | HloError | None = None
-        self._content: bytes | None = None  # of a proto that was read already, as standard input can be only once
-
-    @classmethod
-    def of_file(cls, path: str) -> "Stage":
-        """For a file of XLA's own, which holds one module."""
-        return cls(stages.dump_name(path), [path])
-
-    @classmethod
-    def each_in(cls, name: DumpName, files: list[str], content: bytes | None = None) -> Iterator["Stage"]:
-        """One for each module of any file, which is read as far as these are taken."""
-        try:
-            content = read_bytes(files[0]) if content is None else content
-        except HloError as error:
-            yield cls(name, files)._holding(error, None)
-            return
-        for number, outcome in enumerate(load_each(files[0], content)):
-            stage = cls(name, files)._holding(outcome, content)
-            stage.number_in_file = number
-            yield stage
-
-    def _holding(self, outcome: Module | HloError, content: bytes | None) -> "Stage":
-        module = outcome.remains if isinstance(outcome, SyntaxErrors) else outcome
-        self._outcome, self.own_name = outcome, module.name if isinstance(module, Module) else ""
-        self._content = content if isinstance(outcome, Module) and outcome.spelling is None else None
-        return self
-
-    @property
-    def path(self) -> str:
-        return self.files[0]
-
-    @property
-    def host(self) -> str:
-        """The folder that it was dumped to. Each process of a job needs its own."""
-        folder = os.path.dirname(self.path)
-        is_nested = self.name.stage == SOURCE and os.path.basename(folder) == self.name.module
-        return os.path.dirname(folder) if is_nested else folder
-
-    @property
-    def is_snapshot(self) -> bool:
-        return SNAPSHOT in self.name.stage
-
-    def read(self) -> Module | HloError:
-        """The module as its file has it or, in its place, the reason why it cannot be read."""
-        return self._outcome or next(load_each(self.path))
-
-    def module(self) -> Module:
-        """The same, but the reason is raised."""
-        return all_read([self.read()])[0]
-
-    def contents(self) -> Contents:
-        """The module with what text leaves to the proto beside it: large constants, and the entry's shardings."""
-        source = self if self._outcome else next(Stage.each_in(self.name, self.files))
-        module = source.module()
-        if source._content is None:
-            return _completed(module, self.path)
-        from hlotool.formats.proto.files import read_snapshot
-
-        return _completed(module, self.path)._replace(snapshot=read_snapshot(source._content, display_name(self.path)))
-
-    def __repr__(self) -> str:
-        return f"Stage({self.name.module!r}, {self.name.stage!r})"
-
-
-def proto_beside(path: str) -> str | None:
-    """The proto that XLA dumped together with a text, if it is there."""
-    stem = stages.stem_of(path)
-    candidates = (stem + kind + packing for kind in (".hlo.pb", ".hlo.pbtxt") for packing in ("", *PACKING_SUFFIXES))
-    return next((each for each in candidates if each != path and os.path.isfile(each)), None)
-
-
-def _completed(module: Module, path: str) -> Contents:
-    from hlotool.formats.elided import KnownConstants, elided_constants, with_constants
-
-    sibling, is_elided = proto_beside(path), bool(elided_constants(module))
-    lacks_shardings = module.spelling is not None and module.header.num_partitions > 1
-    if sibling is None or not (is_elided or lacks_shardings):
-        return Contents(module, None, None)
-    outcome, known = Stage.of_file(sibling).read(), KnownConstants()
-    if isinstance(outcome, HloError) and not is_elided:  # the text alone can be run, and `verify` reports the proto
-        return Contents(module, None, None)
-    (twin,) = all_read([outcome])
-    known.learn(twin)
-    module = with_constants(module, known.by_name) if is_elided else module.clone()
-    for inst in elided_constants(module):
-        message = f"the values of %{inst.name} are left out, and {sibling} has no such {inst.shape} constant"
-        raise InputError(message, inst.span, "elided-constant")
-    ours, theirs = (tuple_shape([*each.entry.signature.parameters, each.entry.root.shape]) for each in (module, twin))
-    if compatible(ours, theirs):  # the text may have been edited
-        recorded = twin.header
-        module.header = module.header.replace(
-            parameter_shardings=recorded.parameter_shardings, output_sharding=recorded.output_sharding
-        )
-    return Contents(module, None, sibling if is_elided else None)
 
 
 class History(NamedTuple):
@@ -185,6 +83,7 @@ class Dump:
     def __init__(self, path: Path, content: bytes | None = None) -> None:
         self.path, self._content = os.fspath(path), content
         self.is_folder = content is None and path != "-" and os.path.isdir(path)
+        self._error: HloError | None = None  # why the file cannot be read; standard input can be tried only once
         self._seen: list[Stage] = []
         self._unseen = self._found()
 
@@ -197,11 +96,78 @@ class Dump:
     def is_export(self) -> bool:
         return self.is_folder and bool(self._exported)
 
+    @cached_property
+    def recording(self) -> "Recording | None":
+        """The profile that this is or holds, with each host's latest file."""
+        if self.is_folder:
+            found = profile.profiles_among(files_below(self.path))
+        else:
+            found = [display_name(self.path)] if self._is_profile() else []
+        if not found:
+            return None
+        from hlotool.formats.profile.recording import Recording
+
+        latest = profile.latest_of_each_host(found)
+        recording = Recording(latest, read_bytes if self.is_folder else self._hand_over)
+        if len(latest) < len(found):
+            recording.remarks.append(f"{self.path} holds earlier profiles too; this is {latest[-1]}")
+        return recording
+
+    def _is_profile(self) -> bool:
+        try:
+            self._content = read_bytes(self.path) if self._content is None else self._content
+        except HloError as error:
+            self._error = error
+            return os.path.isfile(self.path) and profile.is_profile(unpacked_start(self.path, profile.SNIFFED_BYTES))
+        is_broken_xspace = profile.is_named_xspace(self.path) and len(self._content) < _SHORTEST_XSPACE
+        return is_broken_xspace or profile.is_profile(self._content)
+
+    def _hand_over(self, _: str) -> bytes:
+        """A profile's content is too large to keep once it is decoded."""
+        content, self._content = self._content, None
+        if content is None:
+            raise self._error or InputError(f"{self.path} was read already")
+        return content
+
+    @cached_property
+    def profiled(self) -> "ProfileModules | None":
+        """The modules that the profile's events may be of."""
+        if not self.recording:
+            return None
+        from hlotool.formats.profile.modules import ProfileModules
+
+        return ProfileModules(self.recording, self._dumped if self.is_folder else None)
+
+    def timed(self, choice: Choice = None) -> "Timed | None":
+        """The module of a profile with this number or name, or else that which took the most time.
+
+        None if there is no profile, or the choice is a stage from before the end of compilation.
+        """
+        if not (profiled := self.profiled):
+            return None
+        if choice is None:
+            return profiled.main()
+        name = str(choice).lstrip("@%")
+        if _as_number(choice) is None and (busiest := profiled.busiest(name)):
+            return busiest
+        stage = self.stage(choice)
+        if stage.name.stage and name in stage.name._replace(stage="").spellings:
+            stage = next((each for each in profiled.outside if each.name.module == stage.name.module), stage)
+        return profiled.timed(stage)
+
+    @cached_property
+    def _dumped(self) -> list[Stage]:
+        """A folder's stages, but for those in profiles."""
+        groups = stages.by_stage(each for each in self.files if not profile.is_named_xspace(each))
+        return [Stage(name, files) for name, files in groups]
+
     def all_files(self) -> list[str]:
         """All that a run may read: also the proto beside a text, and an export's weights."""
         if self.is_export:
             return [os.path.join(parent, name) for parent, _, names in os.walk(self.path) for name in names]
-        return self.files if self.is_folder else [self.path, *filter(None, [proto_beside(self.path)])]
+        if self.is_folder:
+            return [*self.files, *profile.profiles_among(files_below(self.path))]
+        return [self.path, *filter(None, [proto_beside(self.path)])]
 
     @cached_property
     def _exported(self) -> list[str]:
@@ -212,7 +178,7 @@ class Dump:
     @cached_property
     def stages(self) -> list[Stage]:
         """A folder's are in the order of compilation, and a file's as it has them. Raises InputError if none."""
-        if not self.files:
+        if not self.files and not self.recording:
             raise InputError(f"{self.path} holds no modules; XLA writes them under XLA_FLAGS=--xla_dump_to=DIR")
         return list(self._numbered())
 
@@ -225,15 +191,29 @@ class Dump:
             yield stage
 
     def _found(self) -> Iterator[Stage]:
-        if not self.is_folder:
+        if self.is_export:
+            yield from map(_exported_stage, self._exported)
+        elif self.is_folder:
+            for stage in self._dumped:
+                yield from [stage] if stage.name.stage else Stage.each_in(stage.name, stage.files)
+            dumped = {stage.name.name_and_id[0] for stage in self._dumped if stage.name.stage}
+            own = self.profiled.own if self.profiled else []
+            yield from self._of_profile([each for each in own if each.own_name not in dumped], bool(self._dumped))
+        elif self.profiled:
+            yield from self._of_profile([*self.profiled.own, *self.profiled.outside], False)
+        elif self._error:
+            yield Stage(DumpName("?", ""), self.files).holding(self._error, None)
+        else:
             for stage in Stage.each_in(DumpName("", ""), self.files, self._content):
                 stage.name = DumpName(stage.own_name or "?", "")
                 yield stage
-        elif self._exported:
-            yield from map(_exported_stage, self._exported)
-        else:
-            for name, files in stages.by_stage(self.files):
-                yield from [Stage(name, files)] if name.stage else Stage.each_in(name, files)
+
+    def _of_profile(self, found: list[Stage], has_others: bool) -> Iterator[Stage]:
+        """These stages, and then one that stands for what is lost."""
+        yield from found
+        if self.recording:
+            for error in self.recording.errors(has_modules=has_others or bool(found)):
+                yield Stage(DumpName("?", ""), self.recording.paths).holding(error, None)
 
     @property
     def hosts(self) -> list[str]:
@@ -272,16 +252,22 @@ class Dump:
             if stage.number == number:
                 return stage
             seen.append(stage)
-        if len(seen) == 1 and not self.is_folder and isinstance(seen[0].read(), HloError):
+        if len(seen) == 1 and (self.recording or not self.is_folder) and isinstance(seen[0].read(), HloError):
             return seen[0]
         matching = [each for each in seen if number is None and str(choice).lstrip("@%") in self._spellings(each)]
         if len({each.name.module for each in matching}) == 1 and all(each.name.stage for each in matching):
             return min(matching, key=lambda each: each.name.stage == SOURCE)
+        if len(matching) > 1 and self.profiled and (busiest := self.profiled.busiest(matching[0].own_name)):
+            matching = [each for each in matching if each is busiest.stage] or matching
         if len(matching) != 1:
             raise self._not_one(choice, matching, seen)
         return matching[0]
 
     def _only_stage(self) -> Stage:
+        if (timed := self.timed()) and timed.stage:
+            return timed.stage
+        if timed and len(self.stages) == 1:  # such as the reason why there is no module
+            return self.stages[0]
         if self.is_folder and not self._exported:
             raise InputError(f"cannot read {self.path}: it is a folder", remedies=how_to_pick(self.path))
         if len(self.stages) > 1:
@@ -291,7 +277,7 @@ class Dump:
         return self.stages[0]
 
     def _spellings(self, stage: Stage) -> set[str]:
-        if not self.is_folder:
+        if not self.is_folder and not stage.name.stage:
             return {stage.own_name} - {""}
         return {*stage.name.spellings, stage.own_name, *map(os.path.basename, stage.files)} - {""}
 
@@ -307,6 +293,7 @@ class Dump:
         else:
             names = [each.own_name or each.name.module for each in seen]
             message = f"{place} holds no module named {choice!r}{suggestion(str(choice), names)}"
+            message = "; ".join([message, *dict.fromkeys(self.recording.damage if self.recording else ())])
         return InputError(message, remedies=how_to_pick(self.path)[:1] if self.path != "-" else ())
 
 
@@ -315,9 +302,9 @@ def _exported_stage(file: str) -> Stage:
 
     stage = Stage(DumpName(os.path.splitext(os.path.basename(file))[0], ""), [file])
     try:
-        return stage._holding(with_weights(stage.module(), file), None)
+        return stage.holding(with_weights(stage.module(), file), None)
     except HloError as error:
-        return stage._holding(error, None)
+        return stage.holding(error, None)
 
 
 def _as_number(choice: str | int) -> int | None:

@@ -16,7 +16,7 @@ _OTHERS_NAMED = 3
 class Finding(Diagnostic):
     """A diagnostic of `lint`.
 
-    `bytes` are those that are held or moved in vain, and `seconds` the modelled time that is lost. `share` is the part
+    `bytes` are those that are held or moved in vain, and `seconds` the time that is lost. `share` is the part
     of the peak or of the step that this makes, by which findings are ranked. `identity` stays the same when lines move.
     """
 
@@ -65,6 +65,7 @@ class Whole(NamedTuple):
 
     bytes: int
     seconds: float
+    basis: str = "modelled"  # or "measured"
 
 
 def place_of(origin: Origin, inst: Inst) -> str:
@@ -97,7 +98,7 @@ def _finding(rule: str, group: list[Waste], whole: Whole) -> Finding:
     else:
         seconds = sum(each.seconds or 0 for each in group)
         share = min(seconds / (whole.seconds or 1), 1.0)
-        cost = f" That costs {in_time(seconds)}, {_percent(share)} of the modelled step."
+        cost = f" That costs {in_time(seconds)}, {_percent(share)} of the {whole.basis} step."
     return Finding(
         f"{first.problem}{_others(group)}.{cost} {first.advice}",
         first.inst.span,
