@@ -1,0 +1,80 @@
+"""The first screen: a step's figures, its work as a tree of boxes, its loops and its computations."""
+
+from collections import Counter
+
+from hlotool.ir.graph import Inst
+from hlotool.ir.wording import in_thousands, in_units
+from hlotool.passes.stats.roofline import BOUNDS, in_time
+from hlotool.passes.view.boxes import Measure, boxes, dominant
+from hlotool.passes.view.groupings import groupings
+from hlotool.passes.view.memory import holdings
+from hlotool.passes.view.sentences import headline_blocks, unmeasured
+from hlotool.passes.view.subject import Subject
+from hlotool.passes.view.words import Json, Words, column, styled, table
+
+_LOOPS_AT_FIRST = 5
+_LARGEST_FIGURE = 10**150  # nested loops can multiply counts past what a float holds
+
+
+def overview(subject: Subject) -> Json:
+    report, structure = subject.report, _structure(subject)
+    if not (report.roofline and report.plan and report.peak):
+        empty: Json = {"measures": [], "groupings": [], "items": [], "runs": [], "legend": [], "timeline": None}
+        return empty | {"headline": unmeasured(subject), "structure": structure}
+    live = Counter[Inst]()
+    for each in holdings(report.plan):
+        if each.first <= report.peak.step <= each.last and each.adds:
+            live[each.value.inst] += each.adds
+    timed = {each.kernel.inst: each for each in report.roofline.kernels}
+    items = list({**timed, **live})
+    launches = [timed[inst].kernel if inst in timed else None for inst in items]
+    seconds = [timed[inst].seconds if inst in timed else 0.0 for inst in items]
+    flops = [float(min(each.arithmetic.flops * each.runs, _LARGEST_FIGURE)) if each else 0.0 for each in launches]
+    model = f"Time by a roofline model of an {report.roofline.gpu.upper()}, and no measurement."
+    measures = [
+        Measure("time", model, seconds, in_time),
+        Measure("flops", "Flops, with loops multiplied out.", flops, lambda size: in_thousands(round(size), "flop")),
+        Measure("memory", "What is live at the peak of memory.", [live[inst] for inst in items], in_units),
+    ]
+    bounds = [timed[inst].bound if inst in timed else "others" for inst in items]
+    legend = [(bound, "collectives" if bound == "collectives" else f"bound by {bound}") for bound in BOUNDS]
+
+    def style_of(below: list[int]) -> str:
+        return dominant(below, bounds, seconds)
+
+    trees = groupings(report, items, list(map(subject.origin, items)))
+    return {
+        "headline": headline_blocks(subject),
+        "structure": structure,
+        "measures": [
+            {"name": each.name, "title": each.title, "values": each.values, "words": column(each.values, each.worded)}
+            for each in measures
+        ],
+        "groupings": [
+            {"name": name, "boxes": boxes(subject.module.name, paths, measures, style_of)} for name, paths in trees
+        ],
+        "items": list(map(subject.link, items)),
+        "runs": [f"{each.runs:,}" if each else "" for each in launches],
+        "legend": legend,
+        "timeline": None,
+    }
+
+
+def _structure(subject: Subject) -> list[Json]:
+    loops: list[list[Words]] = [
+        [
+            [subject.link(loop), styled(str(subject.origin(loop)), "faint below")],
+            "unknown" if trips is None else f"{trips:,}",
+            f"{len(loop.attrs.body.instructions):,}",
+        ]
+        for loop, trips in subject.report.loops.items()
+    ]
+    module = subject.module
+    largest = sorted(module.computations, key=lambda each: (each is not module.entry, -len(each.instructions)))
+    computations: list[list[Words]] = [
+        [{"text": f"%{each.name}", "at": subject.numbers[each.root]}, f"{len(each.instructions):,}"] for each in largest
+    ]
+    return [
+        *table("Loops", ["loop", ">trips", ">instructions"], loops, _LOOPS_AT_FIRST),
+        *table("Computations", ["computation", ">instructions"], computations, _LOOPS_AT_FIRST),
+    ]

@@ -1,0 +1,35 @@
+"""The sentences of `stats` as blocks of the page. Its caveats stand wherever its figures do."""
+
+from collections.abc import Iterable
+
+from hlotool.passes.stats import sentences
+from hlotool.passes.stats.sentences import Caveat
+from hlotool.passes.view.subject import Subject
+from hlotool.passes.view.words import Json, caveat, paragraph
+
+
+def unmeasured(subject: Subject) -> list[Json]:
+    if obstacle := subject.report.why_unmeasured:
+        return [paragraph(f"This module cannot be measured: {obstacle}")]
+    findings = {"text": "see the findings", "place": {"tab": "Findings"}}
+    return [paragraph(["Work and memory are measured only in a module without errors; ", findings, "."])]
+
+
+def headline_blocks(subject: Subject) -> list[Json]:
+    """All in one paragraph, and the caveats in another."""
+    said = [*sentences.of_work(subject.figures), *sentences.of_memory(subject.figures)]
+    doubts = " ".join(each for each in said if isinstance(each, Caveat))
+    plain = " ".join(each for each in said if not isinstance(each, Caveat))
+    return [paragraph(plain), *([caveat(doubts)] if doubts else [])]
+
+
+def work_blocks(subject: Subject) -> list[Json]:
+    return _blocks([*sentences.of_work(subject.figures), *sentences.of_time(subject.figures)])
+
+
+def memory_blocks(subject: Subject) -> list[Json]:
+    return _blocks(sentences.of_memory(subject.figures))
+
+
+def _blocks(said: Iterable[str]) -> list[Json]:
+    return [caveat(each) if isinstance(each, Caveat) else paragraph(each) for each in said]

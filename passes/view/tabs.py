@@ -1,0 +1,80 @@
+"""Which modules and stages a page shows, in which order, and what each is called."""
+
+import os
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from hlotool.formats.dump import Choice, Dump, History, Stage
+from hlotool.formats.files import all_read, display_name
+from hlotool.formats.placeholder import require_body
+from hlotool.formats.stages import PIPELINE_START
+from hlotool.ir.errors import HloError
+from hlotool.ir.graph import Module
+from hlotool.passes.stats.compilation import compilation_at, compilations_in
+
+
+class Tab(NamedTuple):
+    """One module of a page or, in its place, the reason why it cannot be read. Tabs of one `group` are compared."""
+
+    group: str
+    name: str
+    module: Module | HloError
+    label: str = ""  # the pass that made it
+    pipeline: str = ""
+    source: Module | None = None  # the module that XLA was given
+    is_main: bool = False
+
+
+def tabs_of(dump: Dump, choice: Choice) -> list[Tab]:
+    """A module's name picks all of its stages, and a number or a name with a stage picks that one."""
+    if not dump.is_folder:
+        return _of_file(dump, choice)
+    picked = None if choice is None else dump.stage(choice)
+    if picked and not (picked.name.stage and str(choice) in picked.name._replace(stage="").spellings):
+        found = compilation_at(dump.path, choice)
+        return [Tab(picked.name.module, picked.name.stage, found.module, source=found.source)]
+    loose = [] if picked else [each for each in dump.stages if not each.name.stage]
+    histories = [each for each in dump.histories if not picked or each.module == picked.name.module]
+    main = None if picked or dump.is_export else compilation_at(dump.path).stage
+    tabs = [tab for each in histories for tab in _of_history(dump, each, main)]
+    return tabs + [Tab(each.name.module, each.own_name, _read(each), is_main=_is_same(each, main)) for each in loose]
+
+
+def _of_file(dump: Dump, choice: Choice) -> list[Tab]:
+    found = compilations_in(dump) if choice is None else [compilation_at(dump.path, choice)]
+    modules = all_read(each.stage.read() for each in found if each.stage)
+    if len(modules) == 1:
+        return [Tab(modules[0].name, "", modules[0], source=found[0].source)]
+    title = os.path.basename(display_name(dump.path))
+    return [Tab(title, f"graph {number}", each) for number, each in enumerate(modules)]
+
+
+def _of_history(dump: Dump, history: History, main: Stage | None) -> Iterator[Tab]:
+    group = history.module
+    if len(dump.hosts) > 1:
+        group += f" in {os.path.relpath(history.host, dump.path)}"
+    # A snapshot holds values, and repeats a module that is there already.
+    stages = [*history.sources, *history.stages] or [Stage.of_file(each) for each in history.snapshots[:1]]
+    source = None
+    for index, stage in enumerate(stages, -len(history.sources)):
+        module, passes, label = _read(stage), stage.name.passes, stage.name.stage
+        if passes.pipeline:
+            label = history.pass_of(index) if passes.before else passes.after
+            label = f"start of {passes.pipeline}" if label == PIPELINE_START else label
+        yield Tab(group, stage.name.stage, module, label, passes.pipeline, source, _is_same(stage, main))
+        if stage.name.stage == "before_optimizations" and isinstance(module, Module):
+            source = module
+
+
+def _is_same(stage: Stage, other: Stage | None) -> bool:
+    return other is not None and (stage.path, stage.number_in_file) == (other.path, other.number_in_file)
+
+
+def _read(stage: Stage) -> Module | HloError:
+    """One damaged file must not hide the others."""
+    try:
+        module = stage.module()
+        require_body(module)
+    except HloError as error:
+        return error
+    return module
