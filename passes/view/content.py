@@ -69,7 +69,11 @@ class Content:
                 self._stages[second] |= {"previous": first, "change": "changed nothing"}
             if both not in known or (is_next and earlier is not later):
                 try:
-                    report = Diff(earlier.module, later.module, [], []) if earlier is later else diff(earlier.module, later.module)
+                    report = (
+                        Diff(earlier.module, later.module, [], [])
+                        if earlier is later
+                        else diff(earlier.module, later.module)
+                    )
                 except HloError as error:
                     blocks = [paragraph(styled(str(error), "error"))]
                     if is_next:
@@ -85,7 +89,12 @@ class Content:
 
 def _stage(tab: Tab) -> Json:
     error = str(tab.module) if isinstance(tab.module, HloError) else None
-    named = {"group": tab.group, "name": tab.name, "label": tab.label or tab.name or tab.group, "pipeline": tab.pipeline}
+    named = {
+        "group": tab.group,
+        "name": tab.name,
+        "label": tab.label or tab.name or tab.group,
+        "pipeline": tab.pipeline,
+    }
     change = {"change": "cannot be read" if error else "the first stage", "changed": 0}
     return named | change | {"module": None, "error": error, "previous": None, "transition": None}
 
@@ -108,5 +117,9 @@ def _parts(subject: Subject, is_between_passes: bool) -> Json:
         return {"listing": packed(listing(subject, is_between_passes)), "findings": packed(findings(subject))}
 
     with in_background(of_text, len(subject.instructions) >= _WORTH_A_PROCESS) as text_parts:
-        measured = {"overview": packed(overview(subject)), "memory": packed(memory(subject)), "costs": packed(costs(subject))}
+        measured = {
+            "overview": packed(overview(subject)),
+            "memory": packed(memory(subject)),
+            "costs": packed(costs(subject)),
+        }
         return text_parts() | measured

@@ -9,11 +9,11 @@ from typing import NamedTuple
 from hlotool.ir.wording import in_units
 from hlotool.passes.analysis.lifetimes import Lifetime
 from hlotool.passes.analysis.memory import Buffer, MemoryPlan
+from hlotool.passes.analysis.origin import short_line
+from hlotool.passes.analysis.scopes import numberless
 from hlotool.passes.view.sentences import memory_blocks, unmeasured
 from hlotool.passes.view.subject import Subject
 from hlotool.passes.view.words import Json, Words, styled
-from hlotool.passes.analysis.origin import short_line
-from hlotool.passes.analysis.scopes import numberless
 
 _MOST_COLUMNS = 600  # about one for each pixel of the chart
 _MOST_AREAS = 8  # the colours of page.css
@@ -124,6 +124,10 @@ def _cells(subject: Subject, holding: Holding) -> list[Words]:
     buffer, value = holding.buffer, holding.value
     index = "{" + ",".join(map(str, value.path)) + "}" if value.path else ""
     source = str(subject.origin(value.inst))
-    name: Words = [subject.link(value.inst), index, styled(source, "faint below")] if index or source else subject.link(value.inst)
+    name: Words = (
+        [subject.link(value.inst), index, styled(source, "faint below")]
+        if index or source
+        else subject.link(value.inst)
+    )
     kind: Words = ["inside ", subject.link(buffer.host.inst), ", adding nothing"] if buffer.host else buffer.kind
     return [name, _shape_text(value.shape), kind, in_units(buffer.bytes)]

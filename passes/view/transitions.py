@@ -62,7 +62,9 @@ def transition(earlier: Subject, later: Subject, report: Diff) -> Json:
         return words
 
     told = {
-        new: [*fate(earlier.instructions[old], later.instructions[new]), *events.get(new, ())] if old >= 0 else ["added"]
+        new: [*fate(earlier.instructions[old], later.instructions[new]), *events.get(new, ())]
+        if old >= 0
+        else ["added"]
         for new, old in enumerate(backward)
     }
     # What was merged into an instruction that has a past of its own, or is gone, has its own last words.
