@@ -18,7 +18,7 @@ class Measure(NamedTuple):
 
 
 class Name(NamedTuple):
-    """One step of a path down the tree. Repeats of a layer share the box of the `first`, which counts their `own` names."""
+    """A step down the tree. Repeats of a layer share the box of the `first`, which counts their `own` names."""
 
     first: str
     own: str

@@ -1,7 +1,5 @@
 """The report of `diff` between two stages, as cards whose links lead to either side."""
 
-import os
-
 from hlotool.ir.graph import Inst
 from hlotool.ir.wording import in_thousands, in_units
 from hlotool.passes.analysis.origin import short_line
@@ -55,7 +53,13 @@ def _card(report: Diff, edit: Edit | Regrouping) -> tuple[Words, list[Fact]]:
 
 def _difference(before: str, after: str) -> str:
     """Both values, less most of what they start and end with alike."""
-    start = len(os.path.commonprefix([before, after]))
-    end = len(os.path.commonprefix([before[start:][::-1], after[start:][::-1]]))
+    start = _alike(before, after)
+    end = _alike(before[start:][::-1], after[start:][::-1])
     start, end = max(start - _CONTEXT, 0), max(end - _CONTEXT, 0)
     return " → ".join("…" * bool(start) + each[start : len(each) - end] + "…" * bool(end) for each in (before, after))
+
+
+def _alike(first: str, second: str) -> int:
+    """The length of the start that they share."""
+    differing = (at for at, (ours, theirs) in enumerate(zip(first, second, strict=False)) if ours != theirs)
+    return next(differing, min(len(first), len(second)))

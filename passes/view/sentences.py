@@ -24,7 +24,9 @@ def headline_blocks(subject: Subject) -> list[Json]:
 
 
 def work_blocks(subject: Subject) -> list[Json]:
-    return _blocks([*sentences.of_work(subject.figures), *sentences.of_time(subject.figures)])
+    model, *assumptions = sentences.of_time(subject.figures)
+    rates = "; ".join(" ".join(each.split()) for each in assumptions[1:])
+    return _blocks([*sentences.of_work(subject.figures), model, Caveat(f"{assumptions[0]} {rates}.")])
 
 
 def memory_blocks(subject: Subject) -> list[Json]:
