@@ -8,13 +8,13 @@ import click
 
 from hlotool.cli.options import PATH, format_option
 from hlotool.cli.output import printable, say, write_json, write_result
-from hlotool.cli.tables import in_thousands, table
+from hlotool.cli.tables import table
 from hlotool.formats.dump import Dump
 from hlotool.ir.background import in_background
 from hlotool.ir.collector import collector_paused
 from hlotool.ir.errors import HloError, InputError
 from hlotool.ir.graph import Module
-from hlotool.ir.wording import counted, in_units
+from hlotool.ir.wording import counted, in_thousands, in_units
 from hlotool.passes.diff import diff
 from hlotool.passes.diff.properties import IGNORABLE
 from hlotool.passes.diff.report import Costs, Diff, costs_of

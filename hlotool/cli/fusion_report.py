@@ -3,8 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from hlotool.cli.tables import in_thousands
-from hlotool.ir.wording import counted
+from hlotool.ir.wording import counted, in_thousands
 from hlotool.passes.analysis.calls import kernel_computations
 from hlotool.passes.fusion.decision import FusionDecision
 from hlotool.passes.fusion.report import FusionReport

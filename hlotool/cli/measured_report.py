@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from hlotool.cli.output import printable
-from hlotool.cli.tables import in_thousands, table
-from hlotool.ir.wording import counted
+from hlotool.cli.tables import table
+from hlotool.ir.wording import counted, in_thousands
 from hlotool.passes.analysis.origin import short_line
 from hlotool.passes.profile.report import Axes, KernelTime, Measured, Share
 from hlotool.passes.stats.roofline import in_time

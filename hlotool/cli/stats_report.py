@@ -7,11 +7,11 @@ from typing import Any
 
 from hlotool.cli.output import printable
 from hlotool.cli.summary import TITLES, summary_cells
-from hlotool.cli.tables import in_thousands, table
-from hlotool.ir.wording import counted, in_units
+from hlotool.cli.tables import table
+from hlotool.ir.wording import in_thousands, in_units
 from hlotool.passes.analysis.origin import short_line
 from hlotool.passes.analysis.scopes import numberless
-from hlotool.passes.stats import Stats
+from hlotool.passes.stats import Stats, sentences
 from hlotool.passes.stats.breakdown import By
 from hlotool.passes.stats.roofline import in_time
 
@@ -19,8 +19,6 @@ Json = dict[str, Any]
 
 _CELL_WIDTH = 56
 _DESCRIPTION_WIDTH = 96
-_HOST_SPACE = "5"
-_TELLING_PADDING = 0.05  # of the peak
 _NOWHERE = {"line": "(no line)", "scope": "(outside the layers)", "phase": "(neither pass)", "axis": "-"}
 
 
@@ -41,7 +39,7 @@ def sections(report: Stats, top: int, by: By | None, with_time: bool) -> Iterato
     if not figures["totals"]:
         yield from _unmeasured(figures, top)
         return
-    yield _lines(*_totals(figures), *_peak(figures["peak"]))
+    yield _lines(*sentences.of_work(figures), *sentences.of_memory(figures))
     if not by:
         yield from _live(figures["peak"], top)
     if figures["collective_traffic"] and by in (None, "axis"):
@@ -51,7 +49,7 @@ def sections(report: Stats, top: int, by: By | None, with_time: bool) -> Iterato
     if by or any(row["name"] for row in figures["groups"]):
         yield _groups(figures, top)
     if with_time:
-        yield from _roofline(figures["roofline"])
+        yield from _roofline(figures)
 
 
 def _unmeasured(figures: Json, top: int) -> Iterator[str]:
@@ -60,36 +58,6 @@ def _unmeasured(figures: Json, top: int) -> Iterator[str]:
     if buffers := figures["largest_buffers"]:
         rows = [_row(each, _short(each["shape"]), in_units(each["bytes"])) for each in buffers]
         yield table(["largest buffers", "opcode", "shape", ">size", "from"], rows)
-
-
-def _totals(figures: Json) -> Iterator[str]:
-    totals = figures["totals"]
-    stage = figures["stage"] and f"The stage is {figures['stage']}."
-    mesh = figures["mesh"] and f"The mesh is {', '.join(f'{axis}={size}' for axis, size in figures['mesh'].items())}."
-    if stage or mesh:
-        yield " ".join(filter(None, (stage, mesh)))
-    who = "One run on one device" if figures["is_per_device"] else "One run of the whole program, not yet partitioned,"
-    work = f"{who} does {in_thousands(totals['flops'], 'flop')} and moves {in_units(totals['bytes'])}."
-    given, taken = in_units(totals["collective_bytes_in"]), in_units(totals["collective_bytes_out"])
-    yield work + (f" Its collectives take {given} and give {taken}." if figures["collective_traffic"] else "")
-    if unknown := [loop for loop in figures["loops"] if loop["trips"] is None]:
-        place = f" ({_place(unknown[0])})" if _place(unknown[0]) else ""
-        yield f"Counted as one trip: {counted(len(unknown), 'loop')} whose count is unknown{place}."
-    if calls := figures["uncounted_calls"]:
-        listed = ", ".join(f"{counted(count, 'call')} of {name}" for name, count in calls.items())
-        yield f"Counted without flops: {listed}."
-
-
-def _peak(peak: Json) -> Iterator[str]:
-    source = f" ({_place(peak)})" if _place(peak) else ""
-    kinds = ", ".join(f"{kind} {in_units(size)}" for kind, size in peak["by_kind"].items())
-    yield f"Memory peaks at {in_units(peak['bytes'])}, at %{peak['instruction']}{source}: {kinds or 'no arrays'}."
-    if peak["padding_bytes"] > _TELLING_PADDING * peak["bytes"]:
-        yield f"{in_units(peak['padding_bytes'])} of that is padding, which fills arrays up to whole tiles."
-    for space, size in peak["other_memory_spaces"].items():
-        yield f"Memory space {space}{' (the host)' if space == _HOST_SPACE else ''} peaks at {in_units(size)}."
-    if peak["is_estimate"]:
-        yield "This is an estimate: the module has no schedule, so its order and its fusion are guessed."
 
 
 def _live(peak: Json, top: int) -> Iterator[str]:
@@ -151,22 +119,9 @@ def _groups(figures: Json, top: int) -> str:
     return _first_rows(titles[:columns], [row[:columns] for row in rows], top)
 
 
-def _roofline(model: Json) -> Iterator[str]:
-    inputs = model["inputs"]
-    parts = ", ".join(f"{bound} {in_time(model[f'{bound}_seconds'])}" for bound in ("compute", "memory", "collectives"))
-    hidden = f", and {in_time(model['hidden_seconds'])} more hidden behind kernels" if model["hidden_seconds"] else ""
-    products = ", ".join(
-        f"{in_thousands(rate, 'flop/s')} {name}" for name, rate in inputs["matrix_flops_per_second"].items()
-    )
-    yield _lines(
-        f"A roofline model of one run on an {model['gpu'].upper()} gives {in_time(model['seconds'])}: {parts}{hidden}.",
-        f"It is no measurement. Kernels run one by one, each after a launch of {in_time(inputs['launch_seconds'])}, at:",
-        f"  memory    {in_thousands(inputs['bytes_per_second'], 'B/s')}"
-        + (", with fusion guessed" if inputs["assumes_fusion"] else ""),
-        f"  products  {products}; other arithmetic {in_thousands(inputs['flops_per_second'], 'flop/s')}",
-        f"  links     {in_thousands(inputs['link_bytes_per_second'], 'B/s')} among the {inputs['node_size']} GPUs of a "
-        f"node, {in_thousands(inputs['network_bytes_per_second'], 'B/s')} for each GPU between nodes",
-    )
+def _roofline(figures: Json) -> Iterator[str]:
+    model = figures["roofline"]
+    yield _lines(*sentences.of_time(figures))
     costliest = sorted(model["kernels"] + model["collectives"], key=lambda each: -each["seconds"])
     costliest = costliest[: max(len(model["kernels"]), len(model["collectives"]))]
     if rows := [_row(each, f"{each['runs']:,}", in_time(each["seconds"]), each["bound"]) for each in costliest]:

@@ -1,7 +1,6 @@
 """The headline figures of a module, which `list` and `stats` share."""
 
-from hlotool.cli.tables import in_thousands
-from hlotool.ir.wording import in_units
+from hlotool.ir.wording import in_thousands, in_units
 from hlotool.passes.stats import Summary
 
 TITLES = (">instructions", ">devices", ">collectives", ">flops", ">memory")

@@ -11,13 +11,3 @@ def table(titles: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     formats = [f"{'>' if title.startswith('>') else '<'}{width}" for title, width in zip(titles, widths, strict=True)]
     return "".join("  ".join(map(format, row, formats)).rstrip() + "\n" for row in cells)
-
-
-def in_thousands(number: int, unit: str = "") -> str:
-    """Three digits and a decimal prefix, such as 950 or 1.25 MB."""
-    value = float(min(number, 10**300))
-    for prefix in ("", *"kMGTP"):
-        if value < 999.5:
-            return f"{value:.3g} {prefix}{unit}".rstrip()
-        value /= 1000
-    return f"{value:.3g} E{unit}"

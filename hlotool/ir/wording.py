@@ -21,3 +21,13 @@ def in_units(size: float) -> str:
             break
         size /= 1024
     return f"{size:,.0f} bytes" if unit == "bytes" else f"{size:,.1f} {unit}"
+
+
+def in_thousands(number: int, unit: str = "") -> str:
+    """Three digits and a decimal prefix, such as 950 or 1.25 MB."""
+    value = float(min(number, 10**300))
+    for prefix in ("", *"kMGTP"):
+        if value < 999.5:
+            return f"{value:.3g} {prefix}{unit}".rstrip()
+        value /= 1000
+    return f"{value:.3g} E{unit}"

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from hlotool.ir.graph import Inst, Module
 from hlotool.ir.wording import counted
 from hlotool.passes.diff.edits import Edit, Regrouping
-from hlotool.passes.stats import describe, stats
+from hlotool.passes.stats import Stats, describe, stats
 from hlotool.text.styles import Printer
 
 _SHOWN_OF_EACH = 12
@@ -90,7 +90,10 @@ class Diff:
 
 
 def costs_of(module: Module) -> Costs | None:
-    measured = stats(module)
+    return costs_in(stats(module))
+
+
+def costs_in(measured: Stats) -> Costs | None:
     totals, peak = measured.totals, measured.peak
     if not (totals and peak):
         return None

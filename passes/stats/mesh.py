@@ -26,7 +26,7 @@ class DeviceMesh:
 
     def __init__(self, mesh: Mesh) -> None:
         self.sizes = {name: size for name, size in mesh.axes if size > 1}
-        self._places = dict(zip(mesh.ids_with_last(()), product(*map(range, self.sizes.values())), strict=True))
+        self.places = dict(zip(mesh.ids_with_last(()), product(*map(range, self.sizes.values())), strict=True))
 
     def __str__(self) -> str:
         return ", ".join(f"{name}={size}" for name, size in self.sizes.items())
@@ -38,7 +38,7 @@ class DeviceMesh:
         """The axes along which the members of any group differ. Devices of later replicas count as the first's."""
         differing: set[int] = set()
         for group in groups:
-            places = [self._places[device % len(self._places)] for device in group]
+            places = [self.places[device % len(self.places)] for device in group]
             differing.update(at for at, indices in enumerate(zip(*places, strict=True)) if len(set(indices)) > 1)
         return tuple(name for at, name in enumerate(self.sizes) if at in differing)
 
@@ -50,7 +50,7 @@ class DeviceMesh:
         if sharding.dim_axes:
             return self._named([[axis.name for axis in dim.axes] for dim in sharding.dim_axes], rank)
         tiles = sharding.tile_dims
-        if sharding.kind != "tiled" or len(tiles) < rank or math.prod(tiles) != len(self._places):
+        if sharding.kind != "tiled" or len(tiles) < rank or math.prod(tiles) != len(self.places):
             return None
         devices = sharding.devices.expand() if isinstance(sharding.devices, IotaList) else sharding.devices
         strides = [math.prod(tiles[dim + 1 :]) for dim in range(rank)]
