@@ -8,7 +8,7 @@ from hlotool.ir.errors import HloError
 from hlotool.ir.graph import Module
 from hlotool.ir.wording import counted
 from hlotool.passes.diff import Diff, diff
-from hlotool.passes.diff.report import costs_of
+from hlotool.passes.diff.report import costs_in
 from hlotool.passes.view.changes import changes
 from hlotool.passes.view.costs import costs
 from hlotool.passes.view.findings import findings
@@ -60,7 +60,7 @@ class Content:
         neighbours = list(pairwise(numbers))
         few = len(numbers) <= _ALL_PAIRS_UP_TO
         pairs = list(combinations(numbers, 2)) if few else [*neighbours, *((numbers[0], n) for n in numbers[2:])]
-        measured = {each: costs_of(each.report) for each in set(subjects.values())} if pairs else {}
+        measured = {each: costs_in(each.report) for each in set(subjects.values())} if pairs else {}
         known: dict[tuple[Subject, Subject], int] = {}
         for first, second in sorted(pairs, key=lambda pair: pair not in neighbours):
             both = earlier, later = subjects[first], subjects[second]

@@ -47,7 +47,7 @@ class Drawing(NamedTuple):
         return f"{self.whole or 'The array'} is cut along {' and '.join(parts)}.{each}"
 
     def _axis(self, dims: list[int]) -> str:
-        return ", ".join(f"{dim}: {self.over[dim]}" if self.over[dim] else f"dim {dim}" for dim in dims)
+        return ", ".join(f"dim {dim}: {self.over[dim]}" if self.over[dim] else f"dim {dim}" for dim in dims)
 
 
 def scaled(shape: Shape, counts: tuple[int, ...]) -> Shape:

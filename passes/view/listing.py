@@ -13,7 +13,7 @@ from hlotool.passes.view.words import Fact, Json, Words, column, shortened, styl
 # Fusing takes a quarter of a millisecond for each instruction, several times as long as all the rest of a page.
 _MOST_TO_FUSE = 8000
 _LONGEST_SHAPE = 120  # characters; a longer tuple is listed by its elements
-_ASK_FUSE = "`hlotool fuse --policy priority --explain` gives the reasons"
+_ASK_FUSE = "hlotool fuse --policy priority --explain gives the reasons"
 
 
 def listing(subject: Subject, is_between_passes: bool) -> Json:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator
-from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -13,13 +12,11 @@ from hlotool.passes.analysis.origin import short_line
 from hlotool.passes.analysis.scopes import numberless
 from hlotool.passes.view.sentences import memory_blocks, unmeasured
 from hlotool.passes.view.subject import Subject
-from hlotool.passes.view.words import Json, Words, styled
+from hlotool.passes.view.words import Json, Words, shape_text, styled
 
 _MOST_COLUMNS = 600  # about one for each pixel of the chart
 _MOST_AREAS = 8  # the colours of page.css
 _TICKS = 4
-
-_shape_text = lru_cache(maxsize=1024)(str)
 
 
 class Holding(NamedTuple):
@@ -130,4 +127,4 @@ def _cells(subject: Subject, holding: Holding) -> list[Words]:
         else subject.link(value.inst)
     )
     kind: Words = ["inside ", subject.link(buffer.host.inst), ", adding nothing"] if buffer.host else buffer.kind
-    return [name, _shape_text(value.shape), kind, in_units(buffer.bytes)]
+    return [name, styled(shape_text(value.shape), "shape unbroken"), kind, in_units(buffer.bytes)]

@@ -1,5 +1,6 @@
 """Which modules and stages a page shows, in which order, and what each is called."""
 
+import glob
 import os
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -7,7 +8,7 @@ from typing import NamedTuple
 from hlotool.formats.dump import Choice, Dump, History, Stage
 from hlotool.formats.files import all_read, display_name
 from hlotool.formats.placeholder import require_body
-from hlotool.formats.stages import PIPELINE_START
+from hlotool.formats.stages import PIPELINE_START, by_stage, dump_name
 from hlotool.ir.errors import HloError
 from hlotool.ir.graph import Module
 from hlotool.passes.stats.compilation import compilation_at, compilations_in
@@ -55,15 +56,32 @@ def _of_history(dump: Dump, history: History, main: Stage | None) -> Iterator[Ta
         group += f" in {os.path.relpath(history.host, dump.path)}"
     # A snapshot holds values, and repeats a module that is there already.
     stages = [*history.sources, *history.stages] or [Stage.of_file(each) for each in history.snapshots[:1]]
+    places = {stage.path: index for index, stage in enumerate(history.stages)}
+    if emptied := _emptied(history):
+        stages = [Stage(name, files) for name, files in by_stage([*emptied, *(each.path for each in stages)])]
     source = None
-    for index, stage in enumerate(stages, -len(history.sources)):
+    for stage in stages:
         module, passes, label = _read(stage), stage.name.passes, stage.name.stage
         if passes.pipeline:
-            label = history.pass_of(index) if passes.before else passes.after
+            label = history.pass_of(places[stage.path]) if passes.before and stage.path in places else passes.after
             label = f"start of {passes.pipeline}" if label == PIPELINE_START else label
         yield Tab(group, stage.name.stage, module, label, passes.pipeline, source, _is_same(stage, main))
         if stage.name.stage == "before_optimizations" and isinstance(module, Module):
             source = module
+
+
+def _emptied(history: History) -> list[str]:
+    """The texts of stages that end before their first word, as on a full disk. A `Dump` passes over them."""
+    known = {each.name for each in history.stages}
+    paths = glob.glob(os.path.join(glob.escape(history.host), f"{glob.escape(history.module)}.*.txt"))
+    named = (
+        (path, dump_name(path)) for path in paths if os.path.isfile(path) and os.path.getsize(path) <= len("HloModule")
+    )
+    return [
+        path
+        for path, name in named
+        if name not in known and (name.passes.pipeline or name.stage.endswith("_optimizations"))
+    ]
 
 
 def _is_same(stage: Stage, other: Stage | None) -> bool:

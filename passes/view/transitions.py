@@ -31,7 +31,7 @@ def transition(earlier: Subject, later: Subject, report: Diff) -> Json:
 
     for old, inst in enumerate(earlier.instructions):
         new = later.named(inst.parent.name, inst.name)
-        if new is not None and earlier.named(later.instructions[new].parent.name, inst.name) == old:
+        if new is not None and _is_namesake(earlier, inst, later, later.instructions[new]):
             pair(old, new)
     if -1 in forward and -1 in backward:
         for before, after in _matched(earlier, later):
@@ -76,6 +76,13 @@ def transition(earlier: Subject, later: Subject, report: Diff) -> Json:
     return {"forward": forward, "backward": backward, "events": _worded(told), "endings": _worded(endings)}
 
 
+def _is_namesake(earlier: Subject, before: Inst, later: Subject, after: Inst) -> bool:
+    """Names are given out anew when a module is converted or partitioned, so a name alone is not enough."""
+    lines = {earlier.origin(before).user_line, later.origin(after).user_line} - {None}
+    is_mutual = earlier.named(after.parent.name, after.name) == earlier.numbers[before]
+    return is_mutual and before.opcode == after.opcode and len(lines) <= 1
+
+
 def _worded(events: dict[int, list[str]]) -> dict[int, str]:
     def sentence(parts: list[str]) -> str:
         rest = len(parts) - _CHANGES_NAMED
@@ -92,10 +99,17 @@ def _matched(earlier: Subject, later: Subject) -> Iterator[tuple[Inst, Inst]]:
     seen = set(pending)
     for first, second in pending:
         partners = match(ours[first], theirs[second])
-        for node in ours[first].nodes:
+        for node in reversed(ours[first].nodes):  # so that a fusion goes where its root does
             if partner := partners.get(node):
                 yield node.inst, partner.inst
+                if node.fusion and partner.fusion:
+                    yield node.fusion, partner.fusion
                 callees = zip(node.inst.called, partner.inst.called, strict=False)
                 new = [pair for pair in callees if pair not in seen and pair[0] in ours and pair[1] in theirs]
                 seen.update(new)
                 pending += new
+        for fusion, inputs in ours[first].inputs.items():
+            members = ours[first].members[fusion]
+            twin = partners.get(members[-1]) if members else None
+            taken = {node: each for each, node in theirs[second].inputs[twin.fusion]} if twin and twin.fusion else {}
+            yield from ((each, taken[partners[node]]) for each, node in inputs if partners.get(node) in taken)

@@ -4,6 +4,7 @@ Every figure and sentence is made in Python, from the reports that the commands 
 """
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import lru_cache
 from typing import Any, TypeVar
 
 Json = dict[str, Any]
@@ -13,6 +14,8 @@ Fact = tuple[str, Sequence[Words]]
 Key = TypeVar("Key", bound=Hashable)
 
 _ROWS_AT_FIRST = 10
+
+shape_text = lru_cache(maxsize=1024)(str)
 
 
 def styled(text: str, style: str, **more: object) -> Json:

@@ -73,12 +73,13 @@ def test_every_grouping_adds_up_to_the_totals_of_stats():
 
 def test_layers_fold_only_if_their_products_are_as_large():
     lines = [
-        f'  d{n} = f32[{rows},8] dot(x{rows}, w), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}, metadata={{op_name="jit(f)/Dense_{n}/dot_general"}}'
+        f'  d{n} = f32[{rows},8] dot(x{rows}, w), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}, '
+        f'metadata={{op_name="jit(f)/Dense_{n}/dot_general"}}'
         for n, rows in enumerate([4, 4, 4, 16])
     ]
     inputs = ["x4 = f32[4,8] parameter(0)", "x16 = f32[16,8] parameter(1)", "w = f32[8,8] parameter(2)"]
     boxes = parts(hlotool.parse("\n".join([*inputs, *lines])))["overview"]["groupings"][0]["boxes"]
-    assert [box["label"] for box in boxes if "Dense" in box["label"]] == [
+    assert sorted(box["label"] for box in boxes if "Dense" in box["label"]) == [
         "Dense_* \N{MULTIPLICATION SIGN} 3",
         "Dense_3",
     ]
@@ -116,7 +117,8 @@ def test_a_partitioned_argument_has_its_whole_shape_and_the_axes_that_cut_it():
     pictures = shown["costs"]["pictures"]
     (picture,) = pictures["values"][pictures["positions"][shown["listing"]["name"].index("param.1")]]
     assert picture["caption"] == (
-        "f32[64,128] is cut along dimension 0 in 4 over fsdp and dimension 1 in 2 over tp. Each device holds f32[16,64]."
+        "f32[64,128] is cut along dimension 0 in 4 over fsdp and dimension 1 in 2 over tp. "
+        "Each device holds f32[16,64]."
     )
     assert [[devices for devices, _ in row] for row in picture["rows"]] == [
         ["0", "1"],

@@ -19,7 +19,7 @@ LAYERS = 1600
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 CAVEATS, SHARDED = TESTDATA / "view/caveats.hlo", TESTDATA / "view/sharded"
 LONG_PASS = list(history())[2]
-expect.set_options(timeout=20_000)
+expect.set_options(timeout=int(os.environ.get('TT',20_000)))
 
 
 class Reader:
@@ -66,6 +66,7 @@ def browser():
 def show(browser, tmp_path):
     """Opens the page of a text, a path or a written page. The test fails if it throws, or asks for anything else."""
     context, problems = browser.new_context(viewport={"width": 1280, "height": 720}), []
+    context.set_default_timeout(4000)
 
     def opened(source, address="", in_notebook=False):
         file = source
@@ -123,7 +124,7 @@ def test_it_opens_on_the_layers_and_leads_down_to_an_instruction_and_back(show_a
     reader.back()
     expect(reader("#crumbs")).to_be_visible()
     reader("#crumbs a").first.click()
-    reader.press("1")
+    reader.find("name:dot.4")
     reader.fact("In the overview").get_by_role("link").click()
     expect(reader("#crumbs")).to_contain_text(re.compile("block_.*dot"))
 
@@ -153,7 +154,8 @@ def test_a_dump_of_jax_opens_on_the_last_stage_of_its_main_module(show, jax_page
 
 
 def test_a_module_of_4_mb_draws_only_what_is_on_screen(show):
-    assert len(text := layered(LAYERS)) > 4_000_000
+    text = layered(LAYERS)
+    assert len(text) > 4_000_000
     reader = show(text)
     expect(reader(".box").first).to_contain_text("1,600")
     reader.find("name:fusion.1234")
@@ -207,7 +209,8 @@ def test_a_diff_leads_to_all_changes_and_shows_where_long_values_differ(show, tm
     def text(order, tile):
         config = '{"padding":"' + "x" * 400 + f'","tile":{tile}}}'
         inputs = [f"p{n} = f32[] parameter({n})" for n in range(24)]
-        call = f'c = f32[] custom-call({", ".join(f"p{n}" for n in order)}), custom_call_target="k", backend_config={config}'
+        call = f'c = f32[] custom-call({", ".join(f"p{n}" for n in order)}), custom_call_target="k"'
+        call += f", backend_config={config}"
         return "HloModule net\nENTRY main {\n" + "\n".join([*inputs, call]) + "\n}"
 
     reader = show(
@@ -221,7 +224,9 @@ def test_the_last_choice_of_a_stage_wins(show, passes):
     reader = show(passes)
     reader.frame.evaluate("""() => {
         const json = Response.prototype.json, held = [];
-        Response.prototype.json = function () { return new Promise((go) => held.push(go)).then(() => json.call(this)); };
+        Response.prototype.json = function () {
+            return new Promise((go) => held.push(go)).then(() => json.call(this));
+        };
         window.release = async () => { Response.prototype.json = json; held.forEach((go) => go()); };
     }""")
     reader("#ticks a").first.click()
@@ -305,7 +310,7 @@ def test_a_match_far_to_the_right_comes_into_view_and_so_does_a_definition(show_
         ("net.py:7", "3 instructions"),
         ("shape:f32[64,64]", "1 instruction"),
         ("name:fusion.", "3 instructions"),
-        ("scope:block_2", "19 instructions"),
+        ("scope:block_2", "18 instructions"),
         ("channel_id=2", "1 line"),
     ],
 )

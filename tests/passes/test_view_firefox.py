@@ -1,4 +1,4 @@
-"""The viewer's page in Firefox. Playwright drives only its own build, so this speaks Marionette to the one installed."""
+"""The viewer's page in Firefox. Playwright drives only a build of its own, so this speaks Marionette."""
 
 import json
 import shutil

@@ -20,8 +20,8 @@ function drawPicture({ title, caption, down, across, rows }) {
     faint(across && `${across} →`),
     html("span", { class: "faint down" }, down && `${down} →`),
   ];
-  const heading = html("figcaption", {}, html("b", {}, title), " ", caption);
-  return html("figure", {}, heading, html("div", { class: "array" }, axes, grid), more);
+  const array = html("div", { class: "array" }, axes, grid);
+  return html("figure", {}, html("b", {}, title), array, more, html("figcaption", {}, caption));
 }
 
 /** @param {Picture[]} pictures */

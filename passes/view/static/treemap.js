@@ -6,9 +6,12 @@ import { html } from "./dom.js";
 
 const TITLE_HEIGHT = 19;
 const PADDING = 3;
-const LEAST_NESTING = { width: 70, height: 56 }; // pixels; a smaller box does not show its children
+// By depth, in pixels. A smaller box does not show its children, whose names could not be read.
+const LEAST_NESTING = [
+  { width: 130, height: 70 },
+  { width: 260, height: 170 },
+];
 const LEAST_SIDE = 2;
-const DEEPEST_NESTING = 3;
 
 /**
  * A rectangle for each size. The sizes fall, and none is 0.
@@ -59,7 +62,8 @@ export const drawTreemap = (boxes, shown, measure, whole, link) => {
       if (!(width >= LEAST_SIDE && height >= LEAST_SIDE)) return null;
       const number = numbers[position];
       const { label, words, style } = boxes[number];
-      const hasRoom = depth < DEEPEST_NESTING && width >= LEAST_NESTING.width && height >= LEAST_NESTING.height;
+      const least = LEAST_NESTING.at(depth);
+      const hasRoom = least && width >= least.width && height >= least.height;
       const children = hasRoom ? childrenOf(boxes, number, measure) : [];
       const attributes = {
         class: `box ${children.length ? "parent" : style}`,
@@ -73,9 +77,9 @@ export const drawTreemap = (boxes, shown, measure, whole, link) => {
         height: height - TITLE_HEIGHT - PADDING,
       };
       const isLegible = width > 2 * TITLE_HEIGHT && height >= TITLE_HEIGHT;
-      const text = isLegible && [html("b", {}, label), " ", html("span", {}, words[measure])];
+      const text = isLegible && [html("b", {}, label), " ", height >= 2 * TITLE_HEIGHT && html("span", {}, words[measure])];
       return [html("a", { ...attributes, ...link(number) }, text), draw(children, inside, depth + 1)];
     });
   };
-  return draw(shown, whole, 1);
+  return draw(shown, whole, 0);
 };
