@@ -16,6 +16,7 @@ from hlotool.version import VERSION
 COMMANDS = {
     "parse": "hlotool.cli.parse",
     "verify": "hlotool.cli.verify",
+    "lint": "hlotool.cli.lint",
     "fuse": "hlotool.cli.fuse",
     "opt": "hlotool.cli.opt",
     "run": "hlotool.cli.run",
@@ -85,10 +86,12 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         from hlotool.cli.output import say, show_diagnostics
+        from hlotool.cli.profile_progress import profile_progress
 
         try:
             try:
-                return super().invoke(ctx)
+                with profile_progress():
+                    return super().invoke(ctx)
             finally:
                 sys.stdout.flush()
         except (click.ClickException, click.exceptions.Exit):
@@ -130,7 +133,7 @@ def main(context: click.Context) -> None:
     """Parse, verify, fuse and run XLA's HLO, without XLA. A FILE of - is standard input."""
     atexit.register(gc.freeze)  # else Python walks and frees a large module's graph, only to exit
     # A pass of the collector over a module's graph finds nothing, and these commands make little other garbage.
-    if context.invoked_subcommand in ("parse", "verify", "stats", "fuse", "view") and gc.isenabled():
+    if context.invoked_subcommand in ("parse", "verify", "lint", "stats", "fuse", "view") and gc.isenabled():
         gc.disable()
         context.call_on_close(gc.enable)
         context.call_on_close(gc.freeze)  # runs first

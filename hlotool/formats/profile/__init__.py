@@ -5,15 +5,20 @@ This file only tells profiles from other content, so that reading HLO text impor
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 
 from hlotool.formats.decoding import without_packing_suffix
 
 SNIFFED_BYTES = 4096
+# While events are decoded, this is told the share that is done, and 1 at the end.
+PROGRESS: ContextVar[Callable[[float], None] | None] = ContextVar("progress", default=None)
 
 _VARINT = rb"[\x80-\xff]{0,9}[\x00-\x7f]"
 # The first plane, with its id and the start of its name. No module's name starts so.
-_XSPACE = re.compile(rb"\x0a%s(?:\x08%s)?\x12[\x01-\x7f](?:/host:|/device:|Task Environment|Host CPUs)" % (_VARINT, _VARINT))
+_XSPACE = re.compile(
+    rb"\x0a%s(?:\x08%s)?\x12[\x01-\x7f](?:/host:|/device:|Task Environment|Host CPUs)" % (_VARINT, _VARINT)
+)
 _TRACE = re.compile(rb'\s*+(?:\{.*?"traceEvents"\s*+:\s*+\[|\[\s*+\{[^\[]*?"ph"\s*+:)', re.DOTALL)
 
 
