@@ -1,8 +1,8 @@
 """The report of `diff` between two stages, as cards whose links lead to either side."""
 
+from hlotool.ir.errors import HloError
 from hlotool.ir.graph import Inst
 from hlotool.ir.wording import in_thousands, in_units
-from hlotool.passes.analysis.origin import short_line
 from hlotool.passes.diff import Diff
 from hlotool.passes.diff.edits import Edit, Regrouping
 from hlotool.passes.diff.report import Costs
@@ -12,20 +12,26 @@ from hlotool.passes.view.words import (
     Json,
     Words,
     cards,
+    caveat,
     heading,
     paragraph,
+    shortened,
     styled,
     table,
 )
 
+_LONGEST_HEADLINE = 200
 _CONTEXT = 40  # characters that are kept around the part of two long values that differs
 
 
-def changes(report: Diff, costs: tuple[Costs | None, Costs | None]) -> list[Json]:
+def changes(report: Diff | HloError, costs: tuple[Costs | None, Costs | None]) -> list[Json]:
+    if isinstance(report, HloError):
+        return [paragraph(styled(str(report), "error"))]
+    blocks = [caveat(f"hlotool {report.caveat}.")] if report.caveat else []
     if report.same:
-        return [paragraph("The graphs are the same.")]
+        return [paragraph("No difference was found." if blocks else "The graphs are the same."), *blocks]
     before, after = costs
-    blocks = table("Costs", ["", ">before", ">after"], _cost_rows(before, after)) if before and after else []
+    blocks += table("Costs", ["", ">before", ">after"], _cost_rows(before, after)) if before and after else []
     for title, edits in (("Changes", report.findings), ("Changes of fusion", report.fusions)):
         if edits:
             blocks += [heading(f"{title} ({len(edits):,})"), cards(_card(report, edit) for edit in edits)]
@@ -41,14 +47,25 @@ def _cost_rows(before: Costs, after: Costs) -> list[list[str]]:
 
 
 def _card(report: Diff, edit: Edit | Regrouping) -> tuple[Words, list[Fact]]:
-    def links(side: str, instructions: list[Inst]) -> Fact:
-        places = [({"stage": side, "at": path_of(inst)}, inst) for inst in instructions]
-        return side, [[{"text": f"%{i.name}", "place": place}, styled(f" {i.opcode}", "faint")] for place, i in places]
-
-    facts = [links("before", edit.before), links("after", edit.after)]
+    facts: list[Fact] = [("before", _links("before", edit.before)), ("after", _links("after", edit.after))]
     if isinstance(edit, Edit):
-        facts.append(("what", [[styled(f"{c.what}: ", "faint"), _difference(c.before, c.after)] for c in edit.changes]))
-    return [styled(edit.kind, "strong"), " ", short_line(report.python_line(edit) or "")], facts
+        facts += [("what", _listed(edit)), ("follows", list(map(_consequence, edit.follows)))]
+    return shortened(report.lines(edit)[0], _LONGEST_HEADLINE), facts
+
+
+def _links(side: str, instructions: list[Inst]) -> list[Words]:
+    """The page knows which stage is "before" and which "after"."""
+    places = [({"stage": side, "at": path_of(inst)}, inst) for inst in instructions]
+    return [[{"text": f"%{inst.name}", "place": place}, styled(f" {inst.opcode}", "faint")] for place, inst in places]
+
+
+def _listed(edit: Edit) -> list[Words]:
+    return [[styled(f"{each.what}: ", "faint"), _difference(each.before, each.after)] for each in edit.changes]
+
+
+def _consequence(edit: Edit | Regrouping) -> Words:
+    last = _links("after", edit.after[-1:]) or _links("before", edit.before[-1:])
+    return [f"{edit.kind} ", last, [["; ", each] for each in _listed(edit)] if isinstance(edit, Edit) else ""]
 
 
 def _difference(before: str, after: str) -> str:

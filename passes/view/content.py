@@ -1,10 +1,10 @@
 """All the data of a page: the parts of each module, and what happened between its stages."""
 
 from collections.abc import Sequence
-from itertools import combinations, groupby, pairwise
+from itertools import groupby, pairwise
 
 from hlotool.ir.background import in_background
-from hlotool.ir.errors import HloError
+from hlotool.ir.errors import Diagnostic, HloError
 from hlotool.ir.graph import Module
 from hlotool.ir.wording import counted
 from hlotool.passes.diff import Diff, diff
@@ -19,7 +19,7 @@ from hlotool.passes.view.packing import Packed, packed
 from hlotool.passes.view.subject import Subject
 from hlotool.passes.view.tabs import Tab
 from hlotool.passes.view.transitions import transition
-from hlotool.passes.view.words import Json, paragraph, styled
+from hlotool.passes.view.words import Json
 
 _ALL_PAIRS_UP_TO = 5  # stages of a module; of more, each is compared with the one before it and with the first
 _WORTH_A_PROCESS = 2000  # instructions
@@ -28,19 +28,19 @@ _WORTH_A_PROCESS = 2000  # instructions
 class Content:
     """static/types.d.ts describes `data`. Most stages of a dump of every pass repeat a text, and share its parts."""
 
-    def __init__(self, title: str, tabs: Sequence[Tab]) -> None:
+    def __init__(self, title: str, tabs: Sequence[Tab], of_the_dump: Sequence[Diagnostic]) -> None:
+        readable = [number for number, tab in enumerate(tabs) if isinstance(tab.module, Module)] or [0]
+        mains = {tab.group for tab in tabs if tab.is_main}
+        self._first = max(readable, key=lambda number: (tabs[number].is_main, tabs[number].group in mains, number))
+        self._of_the_dump = of_the_dump
         self._stages = [_stage(tab) for tab in tabs]
         self._modules: list[Json] = []
         self._diffs: list[Json] = []
         self._reports: list[Packed] = []
         for _, members in groupby(enumerate(tabs), key=lambda numbered: numbered[1].group):
-            subjects = self._add_modules(dict(members))
-            self._add_diffs(subjects)
-        readable = [number for number, tab in enumerate(tabs) if isinstance(tab.module, Module)] or [0]
-        mains = {tab.group for tab in tabs if tab.is_main}
-        first = max(readable, key=lambda number: (tabs[number].is_main, tabs[number].group in mains, number))
+            self._add_diffs(self._add_modules(dict(members)))
         lists = {"stages": self._stages, "modules": self._modules, "diffs": self._diffs, "reports": self._reports}
-        self.data: Json = {"title": title, "first": first, **lists}
+        self.data: Json = {"title": title, "first": self._first, **lists}
 
     def _add_modules(self, tabs: dict[int, Tab]) -> dict[int, Subject]:
         modules = {number: tab.module for number, tab in tabs.items() if isinstance(tab.module, Module)}
@@ -49,42 +49,42 @@ class Content:
         known: dict[str, tuple[Subject, int]] = {}
         for number, text in reversed(texts.items()):
             if text not in known:
-                subject = Subject(modules[number], text, tabs[number].source, is_final=not known)
+                # The graphs of a log are no stages of each other, and have no label.
+                subject = Subject(modules[number], text, tabs[number], is_final=not known or not tabs[number].label)
                 known[text] = subject, len(self._modules)
-                self._modules.append(_parts(subject, is_between_passes=text not in landmarks))
+                of_the_dump = self._of_the_dump if text == texts.get(self._first) else ()
+                self._modules.append(_parts(subject, text not in landmarks, of_the_dump))
             self._stages[number]["module"] = known[text][1]
         return {number: known[text][0] for number, text in texts.items()}
 
     def _add_diffs(self, subjects: dict[int, Subject]) -> None:
         numbers = list(subjects)
-        neighbours = list(pairwise(numbers))
-        few = len(numbers) <= _ALL_PAIRS_UP_TO
-        pairs = list(combinations(numbers, 2)) if few else [*neighbours, *((numbers[0], n) for n in numbers[2:])]
-        measured = {each: costs_in(each.report) for each in set(subjects.values())} if pairs else {}
         known: dict[tuple[Subject, Subject], int] = {}
-        for first, second in sorted(pairs, key=lambda pair: pair not in neighbours):
+        measured = {each: costs_in(each.report) for each in set(subjects.values())} if len(numbers) > 1 else {}
+
+        def add(first: int, second: int, report: Diff | HloError) -> None:
             both = earlier, later = subjects[first], subjects[second]
-            is_next = (first, second) in neighbours
-            if is_next:
-                self._stages[second] |= {"previous": first, "change": "changed nothing"}
-            if both not in known or (is_next and earlier is not later):
-                try:
-                    report = (
-                        Diff(earlier.module, later.module, [], [])
-                        if earlier is later
-                        else diff(earlier.module, later.module)
-                    )
-                except HloError as error:
-                    blocks = [paragraph(styled(str(error), "error"))]
-                    if is_next:
-                        self._stages[second] |= {"previous": None, "change": "cannot be compared", "changed": 1}
-                else:
-                    blocks = changes(report, (measured[earlier], measured[later]))
-                    if is_next and earlier is not later:
-                        self._stages[second] |= _step(earlier, later, report)
-                known[both] = len(self._reports)
-                self._reports.append(packed(blocks))
-            self._diffs.append({"from": first, "to": second, "report": known[both]})
+            known[both] = len(self._reports)
+            self._reports.append(packed(changes(report, (measured[earlier], measured[later]))))
+
+        pairs = list(pairwise(numbers))
+        for first, second in pairs:
+            report = _compared(subjects[first], subjects[second])
+            self._stages[second] |= {"previous": first} | _step(subjects[first], subjects[second], report)
+            add(first, second, report)
+        starts = numbers if len(numbers) <= _ALL_PAIRS_UP_TO else numbers[:1]
+        pairs += [(first, second) for at, first in enumerate(starts) for second in numbers[at + 2 :]]
+        for first, second in pairs:
+            if (subjects[first], subjects[second]) not in known:
+                add(first, second, _compared(subjects[first], subjects[second]))
+            self._diffs.append({"from": first, "to": second, "report": known[subjects[first], subjects[second]]})
+
+
+def _compared(earlier: Subject, later: Subject) -> Diff | HloError:
+    try:
+        return Diff(earlier.module, later.module, [], []) if earlier is later else diff(earlier.module, later.module)
+    except HloError as error:
+        return error
 
 
 def _stage(tab: Tab) -> Json:
@@ -99,8 +99,12 @@ def _stage(tab: Tab) -> Json:
     return named | change | {"module": None, "error": error, "previous": None, "transition": None}
 
 
-def _step(earlier: Subject, later: Subject, report: Diff) -> Json:
+def _step(earlier: Subject, later: Subject, report: Diff | HloError) -> Json:
     """What the strip says of a pass."""
+    if earlier is later:
+        return {"change": "changed nothing"}
+    if isinstance(report, HloError):
+        return {"previous": None, "change": "cannot be compared", "changed": 1}
     way = transition(earlier, later, report)
     before, after = len(earlier.instructions), len(later.instructions)
     touched = max(len(way["events"]) + len(way["endings"]), 1)
@@ -112,14 +116,17 @@ def _step(earlier: Subject, later: Subject, report: Diff) -> Json:
     return {"transition": packed(way), "change": change, "changed": min(touched / max(before, after), 1)}
 
 
-def _parts(subject: Subject, is_between_passes: bool) -> Json:
-    def of_text() -> Json:
-        return {"listing": packed(listing(subject, is_between_passes)), "findings": packed(findings(subject))}
+def _parts(subject: Subject, is_between_passes: bool, of_the_dump: Sequence[Diagnostic]) -> Json:
+    def second_half() -> Json:
+        return {
+            "listing": packed(listing(subject, is_between_passes)),
+            "findings": packed(findings(subject, of_the_dump)),
+        }
 
-    with in_background(of_text, len(subject.instructions) >= _WORTH_A_PROCESS) as text_parts:
-        measured = {
+    with in_background(second_half, len(subject.instructions) >= _WORTH_A_PROCESS) as others:
+        parts = {
             "overview": packed(overview(subject)),
             "memory": packed(memory(subject)),
             "costs": packed(costs(subject)),
         }
-        return text_parts() | measured
+        return others() | parts

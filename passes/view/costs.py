@@ -7,6 +7,7 @@ from hlotool.passes.stats.breakdown import By
 from hlotool.passes.stats.roofline import Timed, in_time
 from hlotool.passes.view.devices import Devices
 from hlotool.passes.view.groupings import trips_text
+from hlotool.passes.view.measured import measured_blocks, measured_fact, measured_kernels, measured_ranking
 from hlotool.passes.view.sentences import unmeasured, work_blocks
 from hlotool.passes.view.subject import Subject
 from hlotool.passes.view.words import Fact, Json, Words, column, styled, table
@@ -18,12 +19,16 @@ def costs(subject: Subject) -> Json:
     report, devices = subject.report, Devices(subject)
     timed = report.roofline.kernels if report.roofline else []
     said: dict[int | None, tuple[Fact, ...]] = {subject.number_of(each.kernel.inst): _cost(each) for each in timed}
+    for number, kernel in measured_kernels(subject).items():
+        if subject.measured:
+            said[number] = (measured_fact(subject.measured, kernel), *said.get(number, ()))
     for loop, trips in report.loops.items():
         said[subject.number_of(loop)] = (("Loop", (trips_text(trips),)),)
     facts = (said.get(number, ()) + devices.facts(inst) for inst, number in subject.numbers.items())
+    modelled = [*work_blocks(subject), *_rankings(subject, timed)] if report.roofline else unmeasured(subject)
     return {
         "summary": _summary(subject),
-        "blocks": [*work_blocks(subject), *_rankings(subject, timed)] if report.roofline else unmeasured(subject),
+        "blocks": [*measured_blocks(report.measured), *measured_ranking(subject), *modelled],
         "facts": column(facts),
         "pictures": column(map(devices.drawings, subject.instructions), lambda found: [x.to_json() for x in found]),
     }
@@ -69,7 +74,7 @@ def _rankings(subject: Subject, timed: list[Timed]) -> list[Json]:
         collectives.append((size, [named, each.over, why, f"{each.runs:,}", in_units(size)]))
     heaviest = [row for _, row in sorted(collectives, key=lambda sized: -sized[0])]
     return [
-        *table("Kernels", ["kernel", ">runs", ">time", ">bound by"], kernels),
+        *table("Kernels", ["kernel", ">runs", ">modelled", ">bound by"], kernels),
         *table("Collectives", ["collective", "over", "why", ">runs", ">bytes"], heaviest),
         *(block for by in _BREAKDOWNS for block in _breakdown(subject, by)),
     ]
@@ -88,5 +93,5 @@ def _breakdown(subject: Subject, by: By) -> list[Json]:
         ]
         for row in found
     ]
-    titles = [by, ">time", ">collectives", ">flops", ">moved"][: 3 if by == "axis" else None]
+    titles = [by, ">modelled", ">collectives", ">flops", ">moved"][: 3 if by == "axis" else None]
     return table(f"By {by}", titles, [row[: len(titles)] for row in rows]) if any(row.name for row in found) else []

@@ -1,29 +1,44 @@
 """What `verify` and `lint` say of a module, each finding with all of its notes and a link to its line."""
 
+from collections.abc import Sequence
+
 from hlotool.ir.errors import Diagnostic, Span
+from hlotool.passes.lint import wastes_in
 from hlotool.passes.verify import verify
 from hlotool.passes.view.subject import Subject
-from hlotool.passes.view.words import Json, Words, cards, heading, paragraph, styled
+from hlotool.passes.view.words import Json, Words, cards, caveat, heading, paragraph, styled
 
 _ON_THE_OVERVIEW = 3
 
 
-def findings(subject: Subject) -> Json:
-    found = sorted(verify(subject.module), key=lambda each: each.severity != "error")
+def findings(subject: Subject, of_the_dump: Sequence[Diagnostic]) -> Json:
+    """Errors first, then what `lint` finds, the costliest first. `of_the_dump` are about several modules at once."""
+    checked = verify(subject.module)
+    # Before the last stage, later passes may yet remove a waste.
+    wastes = wastes_in(subject.report) if subject.is_final else []
+    found: list[Diagnostic] = [
+        *(each for each in checked if each.severity == "error"),
+        *(each.replace(span=None) for each in of_the_dump),
+        *wastes,
+        *(each for each in checked if each.severity != "error"),
+    ]
     on_line: dict[int, list[Words]] = {}
     for each in found:
         if each.span:
             on_line.setdefault(each.span.line - 1, []).append([_message(each), *_notes(each)])
+    unlinted = [] if subject.is_final else [caveat("Only the last stage of a module is linted.")]
     if not found:
-        nothing = [heading("Findings"), paragraph("`verify` finds nothing wrong.")]
-        return {"count": 0, "blocks": nothing, "top": nothing, "on_line": on_line}
+        nothing = paragraph(f"No error{' and no waste' * subject.is_final} was found.")
+        blocks = [heading("Findings"), nothing, *unlinted]
+        return {"count": 0, "blocks": blocks, "top": blocks, "on_line": on_line}
     entries = [([_message(each), " ", _place(each.span), *_notes(each)], ()) for each in found]
     top = [([_message(each), " ", _place(each.span)], ()) for each in found[:_ON_THE_OVERVIEW]]
-    everything = {"text": f"All {len(found):,}, with their notes", "place": {"tab": "Findings"}}
+    everything = {"text": f"All {len(found):,} findings", "place": {"tab": "Findings"}}
+    more = [paragraph(everything)] if len(found) > len(top) else []
     return {
         "count": len(found),
-        "blocks": [cards(entries)],
-        "top": [heading("Findings"), cards(top), paragraph(everything)],
+        "blocks": [cards(entries), *unlinted],
+        "top": [heading("Findings"), cards(top), *more, *unlinted],
         "on_line": on_line,
     }
 
@@ -37,5 +52,6 @@ def _notes(found: Diagnostic) -> list[Words]:
 
 
 def _place(span: Span | None) -> Words:
-    place = {"at": "", "of": "", "via": "", "line": str(span.line)} if span else None
-    return {"text": f"line {span.line:,}", "place": place} if span else ""
+    if not span:
+        return ""
+    return styled(f"line {span.line:,}", "unbroken", place={"at": "", "of": "", "via": "", "line": str(span.line)})

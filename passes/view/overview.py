@@ -7,6 +7,7 @@ from hlotool.ir.wording import in_thousands, in_units
 from hlotool.passes.stats.roofline import BOUNDS, in_time
 from hlotool.passes.view.boxes import Measure, boxes, dominant
 from hlotool.passes.view.groupings import groupings
+from hlotool.passes.view.measured import HEAT_LEGEND, heat, measured_blocks, measured_kernels, timeline
 from hlotool.passes.view.memory import holdings
 from hlotool.passes.view.sentences import headline_blocks, unmeasured
 from hlotool.passes.view.subject import Subject
@@ -20,13 +21,15 @@ def overview(subject: Subject) -> Json:
     report, structure = subject.report, _structure(subject)
     if not (report.roofline and report.plan and report.peak):
         empty: Json = {"measures": [], "groupings": [], "items": [], "runs": [], "legend": [], "timeline": None}
-        return empty | {"headline": unmeasured(subject), "structure": structure}
+        return empty | {"headline": [*measured_blocks(report.measured), *unmeasured(subject)], "structure": structure}
     live = Counter[Inst]()
     for each in holdings(report.plan):
         if each.first <= report.peak.step <= each.last and each.adds:
             live[each.value.inst] += each.adds
     timed = {each.kernel.inst: each for each in report.roofline.kernels}
+    measured, ran = subject.measured, measured_kernels(subject)
     items = list({**timed, **live})
+    items += [subject.instructions[number] for number in sorted(ran.keys() - set(map(subject.number_of, items)))]
     launches = [timed[inst].kernel if inst in timed else None for inst in items]
     seconds = [timed[inst].seconds if inst in timed else 0.0 for inst in items]
     flops = [float(min(each.arithmetic.flops * each.runs, _LARGEST_FIGURE)) if each else 0.0 for each in launches]
@@ -37,14 +40,26 @@ def overview(subject: Subject) -> Json:
         Measure("memory", "What is live at the peak of memory.", [live[inst] for inst in items], in_units),
     ]
     bounds = [timed[inst].bound if inst in timed else "others" for inst in items]
-    legend = [(bound, "collectives" if bound == "collectives" else f"bound by {bound}") for bound in BOUNDS]
+    legend: list[tuple[str, str]] = [
+        (bound, "collectives" if bound == "collectives" else f"bound by {bound}") for bound in BOUNDS
+    ]
+
+    if measured:
+        found = [ran.get(number) if number is not None else None for number in map(subject.number_of, items)]
+        times = [measured.per_step(each.whole_seconds) if each else 0.0 for each in found]
+        measures.insert(0, Measure("measured", "The kernels' time in a step, on one device.", times, in_time))
+        measures[1] = measures[1]._replace(name="modelled")
+        legend = HEAT_LEGEND
+    all_time = sum(measures[0].values) or 1.0
 
     def style_of(below: list[int]) -> str:
+        if measured:
+            return heat(sum(map(measures[0].values.__getitem__, below)) / all_time)
         return dominant(below, bounds, seconds)
 
     trees = groupings(report, items, list(map(subject.origin, items)))
     return {
-        "headline": headline_blocks(subject),
+        "headline": [*measured_blocks(report.measured), *headline_blocks(subject)],
         "structure": structure,
         "measures": [
             {"name": each.name, "title": each.title, "values": each.values, "words": column(each.values, each.worded)}
@@ -56,7 +71,7 @@ def overview(subject: Subject) -> Json:
         "items": list(map(subject.link, items)),
         "runs": [f"{each.runs:,}" if each else "" for each in launches],
         "legend": legend,
-        "timeline": None,
+        "timeline": timeline(subject),
     }
 
 

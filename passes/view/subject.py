@@ -5,29 +5,39 @@ from functools import cached_property
 from hlotool.formats.files import parse
 from hlotool.ir.graph import Inst, Module
 from hlotool.passes.analysis.origin import Origin, origins_of
+from hlotool.passes.profile.report import Measured
 from hlotool.passes.stats import Stats
 from hlotool.passes.stats.compilation import Compilation
+from hlotool.passes.view.tabs import Tab
 from hlotool.passes.view.words import Json, Words
 
 
 class Subject:
     """`module` is read from `text`, so that each instruction has its place there. They are numbered in its order.
 
-    `source` is the module that XLA was given, which knows the mesh. `is_final` says that no later stage follows.
+    `is_final` says that no later stage of the module follows.
     """
 
-    def __init__(self, given: Module, text: str, source: Module | None, is_final: bool) -> None:
-        origin = given.entry.root.source
-        is_own = origin is not None and origin.text == text and all(i.source is origin for i in given.instructions())
+    def __init__(self, given: Module, text: str, tab: Tab, is_final: bool) -> None:
+        source = given.entry.root.source
+        is_own = source is not None and source.text == text and all(i.source is source for i in given.instructions())
         self.text, self.module, self.is_final = text, given if is_own else parse(text), is_final
         self.instructions = list(self.module.instructions())
         self.numbers = {inst: number for number, inst in enumerate(self.instructions)}
-        self.report = Stats(Compilation(self.module, source))
+        compilation = Compilation(self.module, tab.source)
+        compilation.dump, compilation.stage = tab.profiled or (None, None)
+        self.report = Stats(compilation)
         self._origins = origins_of(self.module)
+
+    @property
+    def measured(self) -> Measured | None:
+        """If the module ran in a profile."""
+        found = self.report.measured
+        return found if found and found.steps else None
 
     @cached_property
     def figures(self) -> Json:
-        return self.report.to_json(schedule=False)
+        return self.report.to_json(schedule=False) | {"stage": None}  # the page says that already
 
     def number_of(self, inst: Inst) -> int | None:
         """A report may speak of an upgraded copy of the module, whose instructions keep their names."""

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from hlotool.formats.dump import Choice, Dump, History, Stage
+from hlotool.formats.dump import Choice, Dump, History, ProfileStage, Stage
 from hlotool.formats.files import all_read, display_name
 from hlotool.formats.placeholder import require_body
 from hlotool.formats.stages import PIPELINE_START, by_stage, dump_name
@@ -22,30 +22,54 @@ class Tab(NamedTuple):
     module: Module | HloError
     label: str = ""  # the pass that made it
     pipeline: str = ""
-    source: Module | None = None  # the module that XLA was given
+    source: Module | None = None  # the module that XLA was given, which knows the mesh
+    profiled: tuple[Dump, Stage] | None = None  # where to ask for its measured time
     is_main: bool = False
 
 
 def tabs_of(dump: Dump, choice: Choice) -> list[Tab]:
     """A module's name picks all of its stages, and a number or a name with a stage picks that one."""
-    if not dump.is_folder:
-        return _of_file(dump, choice)
-    picked = None if choice is None else dump.stage(choice)
-    if picked and not (picked.name.stage and str(choice) in picked.name._replace(stage="").spellings):
-        found = compilation_at(dump.path, choice)
-        return [Tab(picked.name.module, picked.name.stage, found.module, source=found.source)]
-    loose = [] if picked else [each for each in dump.stages if not each.name.stage]
-    histories = [each for each in dump.histories if not picked or each.module == picked.name.module]
-    main = None if picked or dump.is_export else compilation_at(dump.path).stage
+    if choice is not None:
+        picked = dump.stage(choice)
+        if dump.is_folder and picked.name.stage and str(choice) in picked.name._replace(stage="").spellings:
+            histories = (each for each in dump.histories if each.module == picked.name.module)
+            return [tab for each in histories for tab in _of_history(dump, each, None)]
+        found = compilation_at(dump, choice)
+        group = picked.name.module if dump.is_folder else found.module.name
+        return [Tab(group, picked.name.stage, found.module, source=found.source, profiled=_in(dump, found.stage))]
+    if not dump.is_folder and not dump.recording:
+        return _of_file(dump)
+    main, histories = _main_stage(dump), dump.histories if dump.is_folder else []
+    loose = [each for each in dump.stages if not (each.name.stage and histories)]
     tabs = [tab for each in histories for tab in _of_history(dump, each, main)]
-    return tabs + [Tab(each.name.module, each.own_name, _read(each), is_main=_is_same(each, main)) for each in loose]
+    for each in loose:
+        tab = Tab(each.name.module, each.own_name, _read(each), profiled=_in(dump, each), is_main=each is main)
+        tabs.append(tab)
+    if dump.recording and isinstance(error := tabs[-1].module, HloError) and len(tabs) == 1:
+        raise error  # a profile without modules
+    return tabs
 
 
-def _of_file(dump: Dump, choice: Choice) -> list[Tab]:
-    found = compilations_in(dump) if choice is None else [compilation_at(dump.path, choice)]
-    modules = all_read(each.stage.read() for each in found if each.stage)
+def _in(dump: Dump, stage: Stage | None) -> tuple[Dump, Stage] | None:
+    return (dump, stage) if stage and dump.recording else None
+
+
+def _main_stage(dump: Dump) -> Stage | None:
+    """The one that `stats` takes. A module that a folder has both dumped and in a profile is shown as dumped."""
+    try:
+        main = None if dump.is_export else compilation_at(dump).stage
+    except HloError:  # then the page opens on the last, and says of each stage why it cannot be read
+        return None
+    if isinstance(main, ProfileStage) and main not in dump.stages:
+        dumped = [each for each in dump.stages if each.name.is_compiled and each.name.name_and_id[0] == main.own_name]
+        return max(dumped, key=lambda each: each.name.name_and_id == tuple(main.program), default=None)
+    return main
+
+
+def _of_file(dump: Dump) -> list[Tab]:
+    modules = all_read(each.read() for each in dump.stages)
     if len(modules) == 1:
-        return [Tab(modules[0].name, "", modules[0], source=found[0].source)]
+        return [Tab(modules[0].name, "", modules[0], source=compilations_in(dump)[0].source)]
     title = os.path.basename(display_name(dump.path))
     return [Tab(title, f"graph {number}", each) for number, each in enumerate(modules)]
 
@@ -65,7 +89,8 @@ def _of_history(dump: Dump, history: History, main: Stage | None) -> Iterator[Ta
         if passes.pipeline:
             label = history.pass_of(places[stage.path]) if passes.before and stage.path in places else passes.after
             label = f"start of {passes.pipeline}" if label == PIPELINE_START else label
-        yield Tab(group, stage.name.stage, module, label, passes.pipeline, source, _is_same(stage, main))
+        is_main = main is not None and stage.path == main.path
+        yield Tab(group, stage.name.stage, module, label, passes.pipeline, source, _in(dump, stage), is_main)
         if stage.name.stage == "before_optimizations" and isinstance(module, Module):
             source = module
 
@@ -82,10 +107,6 @@ def _emptied(history: History) -> list[str]:
         for path, name in named
         if name not in known and (name.passes.pipeline or name.stage.endswith("_optimizations"))
     ]
-
-
-def _is_same(stage: Stage, other: Stage | None) -> bool:
-    return other is not None and (stage.path, stage.number_in_file) == (other.path, other.number_in_file)
 
 
 def _read(stage: Stage) -> Module | HloError:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from hlotool.ir.graph import Inst
 from hlotool.passes.diff import Diff
+from hlotool.passes.diff.edits import Edit, Regrouping
 from hlotool.passes.diff.graphs import graphs_of
 from hlotool.passes.diff.matching import match
 from hlotool.passes.diff.properties import Properties
@@ -36,7 +37,8 @@ def transition(earlier: Subject, later: Subject, report: Diff) -> Json:
     if -1 in forward and -1 in backward:
         for before, after in _matched(earlier, later):
             pair(earlier.numbers[before], later.numbers[after])
-    for edit in report.findings:
+    edits: list[Edit | Regrouping] = [*report.findings, *(each for cause in report.findings for each in cause.follows)]
+    for edit in (each for each in edits if isinstance(each, Edit)):
         if edit.kind == "replaced":
             for inst in edit.before:
                 pair(earlier.number_of(inst), later.number_of(edit.after[-1]))
@@ -45,7 +47,7 @@ def transition(earlier: Subject, later: Subject, report: Diff) -> Json:
                 f"{each.what} {shortened(each.before, _LONGEST_VALUE)} → {shortened(each.after, _LONGEST_VALUE)}"
                 for each in edit.changes
             )
-    for regrouping in report.fusions:
+    for regrouping in (*report.fusions, *(each for each in edits if isinstance(each, Regrouping))):
         for inst in regrouping.before:
             pair(earlier.number_of(inst), later.number_of(regrouping.after[-1]))
         for inst in regrouping.after:
@@ -93,7 +95,7 @@ def _worded(events: dict[int, list[str]]) -> dict[int, str]:
 
 def _matched(earlier: Subject, later: Subject) -> Iterator[tuple[Inst, Inst]]:
     """Unlike a diff, this looks into computations that are the same, whose instructions may have other names."""
-    properties = Properties()
+    properties = Properties(earlier.module, later.module)
     ours, theirs = graphs_of(earlier.module, properties), graphs_of(later.module, properties)
     pending = [(earlier.module.entry, later.module.entry)]
     seen = set(pending)

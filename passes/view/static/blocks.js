@@ -81,6 +81,12 @@ export const drawBlocks = (app, blocks) =>
     return html(block.kind === "heading" ? "h2" : "p", { class: block.kind }, drawWords(app, block.words));
   });
 
+/** @type {(title: Child, legend: Legend) => HTMLElement} */
+export const drawLegend = (title, legend) => {
+  const entries = legend.map(([style, text]) => html("span", {}, html("i", { class: style }), text));
+  return html("div", { class: "legend" }, title, entries);
+};
+
 /**
  * A row of links of which one is current.
  * @type {(app: App, title: string, names: string[], current: string, change: (name: string) => Partial<State>) => Child}

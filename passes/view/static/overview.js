@@ -1,6 +1,6 @@
 // The Overview tab: the model as a treemap, what the chosen box holds, the top findings and the loops.
 
-import { drawBlocks, drawChoice, drawTable } from "./blocks.js";
+import { drawBlocks, drawChoice, drawLegend, drawTable } from "./blocks.js";
 import { faint, fill, html } from "./dom.js";
 import { valueIn } from "./packed.js";
 import { drawTimeline } from "./timeline.js";
@@ -113,13 +113,12 @@ export const drawOverview = (app) => {
     drawChoice(app, "Group by", groups, grouping.name, (group) => ({ group, box: "" })),
     drawChoice(app, "Size by", measures, measures[measure], (size) => ({ size })),
   ];
-  const legend = overview.legend.map(([style, text]) => html("span", {}, html("i", { class: style }), text));
   const members = drawInstructions(app, boxes, chosen, overview.measures[measure]);
   const map = [
     headline,
     html("div", { class: "controls" }, controls),
     drawMap(app, boxes, chosen, measure),
-    html("div", { class: "legend" }, faint(overview.measures[measure].title), legend),
+    drawLegend(faint(overview.measures[measure].title), overview.legend),
     overview.timeline && drawTimeline(app, overview.timeline),
   ];
   const side = chosen ? [members, findings, structure] : [findings, structure, members];

@@ -1,9 +1,10 @@
 // One measured step, with a lane for each stream of work.
 
+import { drawLegend } from "./blocks.js";
 import { html, percent } from "./dom.js";
 
 /** @type {(app: App, timeline: Timeline) => Child} */
-export const drawTimeline = (app, { title, ticks, lanes }) => {
+export const drawTimeline = (app, { title, legend, ticks, lanes }) => {
   const rows = lanes.map(({ name, spans }) => {
     const drawn = spans.map(([start, length, id, style, words]) => {
       const place = `left: ${percent(start)}; width: ${percent(length)}`;
@@ -14,5 +15,5 @@ export const drawTimeline = (app, { title, ticks, lanes }) => {
   });
   const marks = ticks.map(([position, label]) => html("span", { style: `left: ${percent(position)}` }, label));
   const axis = [html("span"), html("div", { class: "ticks faint" }, marks)];
-  return [html("h2", {}, title), html("div", { id: "timeline" }, rows, axis)];
+  return [drawLegend(html("b", {}, title), legend), html("div", { id: "timeline" }, rows, axis)];
 };

@@ -170,9 +170,11 @@ interface Overview {
   /** The instruction that each item is, and how often it runs. */
   items: number[];
   runs: string[];
-  legend: [style: string, text: string][];
+  legend: Legend;
   timeline: Timeline | null;
 }
+
+type Legend = [style: string, text: string][];
 
 interface Measure {
   name: string;
@@ -194,6 +196,7 @@ interface Box {
 
 interface Timeline {
   title: string;
+  legend: Legend;
   ticks: [position: number, label: string][];
   /** Positions and lengths are parts of the step. */
   lanes: { name: string; spans: [start: number, length: number, id: number | null, style: string, title: string][] }[];
