@@ -175,3 +175,9 @@ def _against(run: _Run, found: list[Finding], baseline: _Run) -> list[Finding]:
         earlier = baseline.counterpart(compilation, is_alone=len(run.subjects) == 1)
         found += _of(compilation, budgets.new_collectives(subject, earlier))
     return found
+
+
+def wastes_in(report: Stats) -> list[Finding]:
+    """The warnings of `lint` for one module whose report is at hand, the costliest first."""
+    subject = Subject.of(report)
+    return sorted(_Run([], ON_REQUEST, "")._wastes(subject), key=lambda each: -each.share) if subject else []
