@@ -38,7 +38,7 @@ def sections(report: Stats, top: int, by: By | None, with_time: bool) -> Iterato
     figures = report.to_json(schedule=False, by=by or ("scope" if is_layered else "line"))
     yield table(["module", *TITLES], [[report.module.name, *summary_cells(report.summary)]])
     if report.measured and report.measured.steps:  # it stands in place of the model's tables
-        yield from [_lines(*_totals(figures), *_peak(figures["peak"]))] if figures["totals"] else []
+        yield from [_lines(*sentences.of_work(figures), *sentences.of_memory(figures))] if figures["totals"] else []
         yield from measured_sections(report.measured, top, by)
         return
     if not figures["totals"]:
