@@ -12,17 +12,18 @@ from hlotool.ir.wording import counted
 
 
 @click.command("view")
-@click.argument("path", type=PATH, metavar="FILE|DIR")
+@click.argument("path", type=PATH, metavar="FILE|DIR|PROFILE")
 @click.option("-o", "--output", type=PATH, metavar="OUT.html", required=True, help="Write the page here.")
 @module_option
 def command(path: str, output: str, choice: str | None) -> None:
-    """Write a module, or a dump folder, as one HTML page.
+    """Write a module, a dump folder or a profile as one HTML page.
 
     The page needs no network and no server. It holds the whole text of the modules.
 
     \b
     hlotool view step.hlo -o step.html
     hlotool view dump -o dump.html
+    hlotool view dump --module jit_step -o step.html
     """
     from hlotool.passes.view import view
 
@@ -37,4 +38,6 @@ def command(path: str, output: str, choice: str | None) -> None:
         if isinstance(stage.module, Exception):
             say(f"cannot show {stage.group} {stage.name}: {str(stage.module).splitlines()[0]}")
     if output != "-":
-        say(f"wrote {counted(len(page.stages), 'module')} to {output}")
+        modules = len({stage.group for stage in page.stages})
+        stages = f" in {len(page.stages):,} stages" if len(page.stages) > modules else ""
+        say(f"wrote {counted(modules, 'module')}{stages} to {output}")

@@ -3,9 +3,8 @@
 from hlotool.ir.errors import HloError
 from hlotool.ir.graph import Inst
 from hlotool.ir.wording import in_thousands, in_units
-from hlotool.passes.diff import Diff
 from hlotool.passes.diff.edits import Edit, Regrouping
-from hlotool.passes.diff.report import Costs
+from hlotool.passes.diff.report import Costs, Diff
 from hlotool.passes.view.subject import path_of
 from hlotool.passes.view.words import (
     Fact,

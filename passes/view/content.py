@@ -7,8 +7,8 @@ from hlotool.ir.background import in_background
 from hlotool.ir.errors import Diagnostic, HloError
 from hlotool.ir.graph import Module
 from hlotool.ir.wording import counted
-from hlotool.passes.diff import Diff, diff
-from hlotool.passes.diff.report import costs_in
+from hlotool.passes.diff import diff
+from hlotool.passes.diff.report import Diff, costs_in
 from hlotool.passes.view.changes import changes
 from hlotool.passes.view.costs import costs
 from hlotool.passes.view.findings import findings

@@ -61,7 +61,9 @@ def _summary(shape: Shape, source: str) -> list[Fact]:
     lines: list[Words] = [[styled(text, "shape"), f", {size}"]]
     if shape.is_tuple and len(text) > _LONGEST_SHAPE:
         lines = [f"a tuple of {counted(len(shape.elements), 'element')}, {size}"]
-        elements = [[styled(f"{n}: ", "faint"), styled(str(each), "shape")] for n, each in enumerate(shape.elements)]
+        elements: list[Words] = [
+            [styled(f"{n}: ", "faint"), styled(str(each), "shape")] for n, each in enumerate(shape.elements)
+        ]
         return [("From", [source] if source else []), ("Shape", lines), ("Elements", elements)]
     return [("From", [source] if source else []), ("Shape", lines), ("Layout", _layout(shape))]
 

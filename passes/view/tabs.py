@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from hlotool.formats.dump import Choice, Dump, History, ProfileStage, Stage
+from hlotool.formats.dump import Choice, Dump, History, Stage
 from hlotool.formats.files import all_read, display_name
 from hlotool.formats.placeholder import require_body
 from hlotool.formats.stages import PIPELINE_START, by_stage, dump_name
@@ -32,7 +32,7 @@ def tabs_of(dump: Dump, choice: Choice) -> list[Tab]:
     if choice is not None:
         picked = dump.stage(choice)
         if dump.is_folder and picked.name.stage and str(choice) in picked.name._replace(stage="").spellings:
-            histories = (each for each in dump.histories if each.module == picked.name.module)
+            histories = [each for each in dump.histories if each.module == picked.name.module]
             return [tab for each in histories for tab in _of_history(dump, each, None)]
         found = compilation_at(dump, choice)
         group = picked.name.module if dump.is_folder else found.module.name
@@ -60,10 +60,7 @@ def _main_stage(dump: Dump) -> Stage | None:
         main = None if dump.is_export else compilation_at(dump).stage
     except HloError:  # then the page opens on the last, and says of each stage why it cannot be read
         return None
-    if isinstance(main, ProfileStage) and main not in dump.stages:
-        dumped = [each for each in dump.stages if each.name.is_compiled and each.name.name_and_id[0] == main.own_name]
-        return max(dumped, key=lambda each: each.name.name_and_id == tuple(main.program), default=None)
-    return main
+    return (dump.dumped_twin(main) or main) if main else None
 
 
 def _of_file(dump: Dump) -> list[Tab]:

@@ -7,11 +7,11 @@ that `diff` finds replaced is followed into what replaced it.
 from collections.abc import Iterator
 
 from hlotool.ir.graph import Inst
-from hlotool.passes.diff import Diff
 from hlotool.passes.diff.edits import Edit, Regrouping
 from hlotool.passes.diff.graphs import graphs_of
 from hlotool.passes.diff.matching import match
 from hlotool.passes.diff.properties import Properties
+from hlotool.passes.diff.report import Diff
 from hlotool.passes.view.subject import Subject
 from hlotool.passes.view.words import Json, shortened
 

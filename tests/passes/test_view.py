@@ -73,7 +73,7 @@ def test_every_grouping_adds_up_to_the_totals_of_stats():
 
 def test_layers_fold_only_if_their_products_are_as_large():
     lines = [
-        f'  d{n} = f32[{rows},8] dot(x{rows}, w), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}, '
+        f"  d{n} = f32[{rows},8] dot(x{rows}, w), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}, "
         f'metadata={{op_name="jit(f)/Dense_{n}/dot_general"}}'
         for n, rows in enumerate([4, 4, 4, 16])
     ]

@@ -10,16 +10,18 @@ from urllib.parse import parse_qs, urlparse
 import pytest
 from paths import ROOT, TESTDATA
 from playwright.sync_api import expect, sync_playwright
+from profiles import Job
 from view_modules import history, layered, wide, write_passes
 
 import hlotool
 from hlotool.ir.wording import in_units
+from hlotool.passes.stats.roofline import in_time
 
 LAYERS = 1600
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 CAVEATS, SHARDED = TESTDATA / "view/caveats.hlo", TESTDATA / "view/sharded"
 LONG_PASS = list(history())[2]
-expect.set_options(timeout=int(os.environ.get('TT',20_000)))
+expect.set_options(timeout=int(os.environ.get("TT", 20_000)))
 
 
 class Reader:
@@ -164,6 +166,42 @@ def test_a_module_of_4_mb_draws_only_what_is_on_screen(show):
     reader("#text").evaluate("box => box.scrollTop = 0")
     expect(reader(".row").first).to_contain_text("HloModule")
     assert reader(".row").count() < 300
+
+
+def test_the_overview_has_the_findings_of_lint_and_leads_to_their_place(show, tmp_path):
+    text = """HloModule step, is_scheduled=true
+    ENTRY main {
+      w = f32[8192,8192] parameter(0), metadata={op_name="params['w']"}
+      loss = f32[] parameter(1)
+      new = f32[8192,8192] add(w, w)
+      ROOT both = (f32[8192,8192], f32[]) tuple(new, loss)
+    }"""
+    (finding,) = hlotool.lint(hlotool.parse(text))
+    reader = show(text)
+    expect(reader("#top-findings")).to_contain_text(f"[missing-donation] {finding.message}")
+    reader("#top-findings a").first.click()
+    reader.is_at("w")
+    expect(reader.fact("Findings")).to_contain_text(finding.message)
+    for number in (1, 2):
+        resized = text.replace("8192", str(number)).replace("step", "jit_step")
+        (tmp_path / f"module_000{number}.jit_step.before_optimizations.txt").write_text(resized)
+    expect(show(tmp_path)("#top-findings")).to_contain_text("[recompiled] jit_step was compiled 2 times")
+
+
+def test_a_profile_sizes_and_colours_by_measured_time_and_has_a_timeline(show_anywhere, tmp_path):
+    job = Job("GPU")
+    (tmp_path / "host.xplane.pb").write_bytes(job.xspace())
+    reader = show_anywhere(tmp_path / "host.xplane.pb")
+    expect(reader("#headline")).to_contain_text("the mean of 4 runs on 4 devices")
+    expect(reader("#members tbody tr").first).to_contain_text(in_time(job.seconds["product"] / 16))
+    expect(reader(".box.heat3", "dot")).to_be_visible()
+    expect(reader(".lane")).to_have_count(4)
+    products = reader(".lane").first.locator("a[title^=product]")
+    expect(products).to_have_count(3)
+    first, second, _ = sorted((each.bounding_box() for each in products.all()), key=lambda box: box["x"])
+    assert (second["x"] - first["x"]) / first["width"] == pytest.approx(517 / 400, rel=0.08)
+    products.first.click()
+    expect(reader.fact("Measured")).to_contain_text("in a step")
 
 
 # It must not mislead
