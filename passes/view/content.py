@@ -117,16 +117,8 @@ def _step(earlier: Subject, later: Subject, report: Diff | HloError) -> Json:
 
 
 def _parts(subject: Subject, is_between_passes: bool, of_the_dump: Sequence[Diagnostic]) -> Json:
-    def second_half() -> Json:
-        return {
-            "listing": packed(listing(subject, is_between_passes)),
-            "findings": packed(findings(subject, of_the_dump)),
-        }
-
-    with in_background(second_half, len(subject.instructions) >= _WORTH_A_PROCESS) as others:
-        parts = {
-            "overview": packed(overview(subject)),
-            "memory": packed(memory(subject)),
-            "costs": packed(costs(subject)),
-        }
-        return others() | parts
+    is_large = len(subject.instructions) >= _WORTH_A_PROCESS
+    with in_background(lambda: packed(listing(subject, is_between_passes)), is_large) as packed_listing:
+        parts = {"overview": overview(subject), "memory": memory(subject), "costs": costs(subject)}
+        parts["findings"] = findings(subject, of_the_dump)
+        return {name: packed(part) for name, part in parts.items()} | {"listing": packed_listing()}

@@ -37,8 +37,8 @@ def costs(subject: Subject) -> Json:
 def _summary(subject: Subject) -> str:
     summary = subject.report.summary
     parts = [counted(summary.instructions, "instruction")]
-    if summary.devices > 1:
-        parts += [counted(summary.devices, "device"), counted(summary.collectives, "collective")]
+    parts += [counted(summary.devices, "device")] * (summary.devices > 1)
+    parts += [counted(summary.collectives, "collective")] * (summary.collectives > 0)
     return " · ".join(parts)
 
 

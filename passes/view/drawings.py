@@ -8,6 +8,8 @@ from hlotool.ir.shape import Shape
 from hlotool.passes.spmd.grid import id_ranges
 from hlotool.passes.view.words import Json
 
+_MOST_ROWS = 8
+
 
 class Drawing(NamedTuple):
     """`holders` has the devices of each tile, row-major. `over` names the mesh axes that cut each dimension."""
@@ -21,9 +23,9 @@ class Drawing(NamedTuple):
     remark: str = ""
 
     def to_json(self) -> Json:
-        """The last dimension of the array runs across, and so does the last of several that are cut."""
+        """Across run the array's last dimension, the last of several that are cut, and one with many tiles."""
         cut = [dim for dim, count in enumerate(self.counts) if count > 1]
-        is_across = len(cut) > 1 or cut == [len(self.counts) - 1]
+        is_across = len(cut) > 1 or cut == [len(self.counts) - 1] or len(self.holders) > _MOST_ROWS
         down, across = (cut[:-1], cut[-1:]) if is_across else (cut, [])
         columns = math.prod(self.counts[dim] for dim in across)
         places = list(product(*(range(self.counts[dim]) for dim in cut)))

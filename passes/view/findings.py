@@ -28,7 +28,7 @@ def findings(subject: Subject, of_the_dump: Sequence[Diagnostic]) -> Json:
             on_line.setdefault(each.span.line - 1, []).append([_message(each), *_notes(each)])
     unlinted = [] if subject.is_final else [caveat("Only the last stage of a module is linted.")]
     if not found:
-        nothing = paragraph(f"No error{' and no waste' * subject.is_final} was found.")
+        nothing = paragraph("None, by verify and lint." if subject.is_final else "None, by verify.")
         blocks = [heading("Findings"), nothing, *unlinted]
         return {"count": 0, "blocks": blocks, "top": blocks, "on_line": on_line}
     entries = [([_message(each), " ", _place(each.span), *_notes(each)], ()) for each in found]

@@ -10,10 +10,10 @@ from hlotool.passes.view.subject import Subject
 from hlotool.passes.view.words import Fact, Json, Words, caveat, paragraph, styled, table
 
 HEAT_LEGEND = [
-    ("heat0", "under 1%"),
+    ("heat0", "measured: under 1%"),
     ("heat1", "1 to 3%"),
     ("heat2", "3 to 10%"),
-    ("heat3", "more of the measured time"),
+    ("heat3", "over 10%"),
 ]
 TIMELINE_LEGEND = [("compute", "compute"), ("collectives", "collectives"), ("others", "no instruction")]
 

@@ -84,7 +84,8 @@ def _of_history(dump: Dump, history: History, main: Stage | None) -> Iterator[Ta
     for stage in stages:
         module, passes, label = _read(stage), stage.name.passes, stage.name.stage
         if passes.pipeline:
-            label = history.pass_of(places[stage.path]) if passes.before and stage.path in places else passes.after
+            is_known = passes.before and stage.path in places
+            label = (history.pass_of(places[stage.path]) if is_known else "") or passes.after
             label = f"start of {passes.pipeline}" if label == PIPELINE_START else label
         is_main = main is not None and stage.path == main.path
         yield Tab(group, stage.name.stage, module, label, passes.pipeline, source, _in(dump, stage), is_main)

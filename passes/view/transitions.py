@@ -58,7 +58,8 @@ def transition(earlier: Subject, later: Subject, report: Diff) -> Json:
         words = [f"%{before.name} became %{after.name}"] if before.name != after.name else []
         if before.opcode != after.opcode and words:
             words[0] += f" ({after.opcode})"
-        if before.parent.name != after.parent.name:
+        is_renamed = forward[earlier.numbers[before.parent.root]] == later.numbers[after.parent.root]
+        if before.parent.name != after.parent.name and not is_renamed:
             fusion = fusions.get(after.parent)
             words.append(f"fused into %{fusion.name}" if fusion else f"moved into %{after.parent.name}")
         return words

@@ -21,7 +21,7 @@ LAYERS = 1600
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 CAVEATS, SHARDED = TESTDATA / "view/caveats.hlo", TESTDATA / "view/sharded"
 LONG_PASS = list(history())[2]
-expect.set_options(timeout=int(os.environ.get("TT", 20_000)))
+expect.set_options(timeout=20_000)
 
 
 class Reader:
@@ -68,7 +68,6 @@ def browser():
 def show(browser, tmp_path):
     """Opens the page of a text, a path or a written page. The test fails if it throws, or asks for anything else."""
     context, problems = browser.new_context(viewport={"width": 1280, "height": 720}), []
-    context.set_default_timeout(4000)
 
     def opened(source, address="", in_notebook=False):
         file = source

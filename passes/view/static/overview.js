@@ -64,6 +64,7 @@ const drawInstructions = (app, boxes, chosen, { name, values, words }) => {
   const below = [chosen];
   for (const number of below) for (const child of boxes[number].children) below.push(child);
   const items = below.flatMap((number) => boxes[number].items).sort((first, second) => values[second] - values[first]);
+  const listed = chosen ? items : items.filter((item) => values[item] > 0);
   /** @param {number} item */
   const cells = (item) => {
     const id = app.overview.items[item];
@@ -71,7 +72,7 @@ const drawInstructions = (app, boxes, chosen, { name, values, words }) => {
     return [[id, source], app.overview.runs[item], valueIn(words, item)];
   };
   const title = chosen ? `In ${boxes[chosen].label}` : "Costliest instructions";
-  const table = drawTable(app, ["instruction", ">runs", `>${name}`], items, cells, ROWS_AT_FIRST);
+  const table = drawTable(app, ["instruction", ">runs", `>${name}`], listed, cells, ROWS_AT_FIRST);
   return html("section", { id: "members" }, html("h2", {}, title), table);
 };
 

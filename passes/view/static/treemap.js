@@ -6,11 +6,9 @@ import { html } from "./dom.js";
 
 const TITLE_HEIGHT = 19;
 const PADDING = 3;
-// By depth, in pixels. A smaller box does not show its children, whose names could not be read.
-const LEAST_NESTING = [
-  { width: 130, height: 70 },
-  { width: 260, height: 170 },
-];
+// In pixels. A smaller box does not show its children, whose names could not be read.
+const LEAST_NESTING = { outer: { width: 130, height: 70 }, inner: { width: 230, height: 150 } };
+const LEAST_WIDTH = { label: 44, figure: 60, figures: 112 };
 const LEAST_SIDE = 2;
 
 /**
@@ -51,6 +49,17 @@ export const childrenOf = (boxes, number, measure) =>
     .sort((first, second) => boxes[second].sizes[measure] - boxes[first].sizes[measure]);
 
 /**
+ * As much of a name and its figures as fits. A source line that is too long loses its start, and keeps its number.
+ * @type {(label: string, figures: string, width: number, height: number) => Child}
+ */
+const drawLabel = (label, figures, width, height) => {
+  if (width < LEAST_WIDTH.label || height < TITLE_HEIGHT) return null;
+  const lines = width < LEAST_WIDTH.figure ? [] : width < LEAST_WIDTH.figures ? figures.split(", ") : [figures];
+  const fitting = lines.slice(0, Math.floor(height / TITLE_HEIGHT) - 1).map((line) => html("span", {}, line));
+  return [html("b", { class: /:\d+$/.test(label) ? "source" : "" }, html("bdi", {}, label)), " ", fitting];
+};
+
+/**
  * The boxes are flat siblings, inner ones later, since links cannot nest.
  * @type {(boxes: Box[], shown: number[], measure: number, whole: Rectangle, link: (box: number) => Attributes) => Child}
  */
@@ -62,8 +71,8 @@ export const drawTreemap = (boxes, shown, measure, whole, link) => {
       if (!(width >= LEAST_SIDE && height >= LEAST_SIDE)) return null;
       const number = numbers[position];
       const { label, words, style } = boxes[number];
-      const least = LEAST_NESTING.at(depth);
-      const hasRoom = least && width >= least.width && height >= least.height;
+      const least = depth ? LEAST_NESTING.inner : LEAST_NESTING.outer;
+      const hasRoom = width >= least.width && height >= least.height;
       const children = hasRoom ? childrenOf(boxes, number, measure) : [];
       const attributes = {
         class: `box ${children.length ? "parent" : style}`,
@@ -76,8 +85,7 @@ export const drawTreemap = (boxes, shown, measure, whole, link) => {
         width: width - 2 * PADDING,
         height: height - TITLE_HEIGHT - PADDING,
       };
-      const isLegible = width > 2 * TITLE_HEIGHT && height >= TITLE_HEIGHT;
-      const text = isLegible && [html("b", {}, label), " ", height >= 2 * TITLE_HEIGHT && html("span", {}, words[measure])];
+      const text = drawLabel(label, words[measure], width, children.length ? Infinity : height);
       return [html("a", { ...attributes, ...link(number) }, text), draw(children, inside, depth + 1)];
     });
   };
