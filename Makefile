@@ -7,6 +7,7 @@ DEMO := testdata/examples/data_parallel.hlo
 # Stamps, so that pip runs again only when the dependencies may have changed.
 PRODUCT := $(VENV)/.installed
 DEV := $(VENV)/.installed-dev
+JS_TOOLS := node_modules/.installed
 
 .PHONY: demo install test lint format bench newest-jax arm-check gpu-check bytecode clean
 
@@ -21,15 +22,18 @@ install: $(DEV) bytecode
 test: install
 	$(BIN)/python -m pytest -q -rs -n auto --maxprocesses 8
 
-lint: $(DEV)
+lint: $(DEV) $(JS_TOOLS)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	node_modules/.bin/biome check --error-on-warnings
+	node_modules/.bin/tsc
 
-format: $(DEV)
+format: $(DEV) $(JS_TOOLS)
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
+	node_modules/.bin/biome check --write
 
 bench: install
 	$(BIN)/python benchmarks/speed.py
@@ -73,3 +77,8 @@ $(PRODUCT): pyproject.toml | $(BIN)/python
 $(DEV): pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
 	@touch $@ $(PRODUCT)
+
+$(JS_TOOLS): package.json
+	@command -v npm >/dev/null || { echo "checking the viewer's JavaScript needs Node.js and npm" >&2; exit 1; }
+	npm install --silent --no-package-lock --no-audit --no-fund
+	@touch $@
