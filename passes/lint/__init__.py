@@ -6,7 +6,7 @@ from typing import NamedTuple
 from hlotool.formats.dump import Choice, Dump
 from hlotool.formats.files import Path
 from hlotool.ir.collector import collector_paused
-from hlotool.ir.errors import Diagnostic, InputError, UnsupportedError
+from hlotool.ir.errors import Diagnostic, HloError, InputError, UnsupportedError
 from hlotool.ir.graph import Module
 from hlotool.ir.wording import suggestion
 from hlotool.passes.analysis.gpus import gpu_named
@@ -100,11 +100,14 @@ class _Run:
         self.subjects: dict[Compilation, Subject] = {}
         self.errors: list[Finding] = []
         for each in compilations:
+            if each.dump and each.stage and isinstance(damage := each.stage.read(), HloError):  # of a profile
+                self.errors += [_as_finding(error).replace(file=each.file) for error in damage.diagnostics]
+                continue
             stats = Stats(each, gpu=gpu)
             if subject := Subject.of(stats):
                 self.subjects[each] = subject
             else:
-                self.errors += _of(each, (Finding(*_fields(error)) for error in _errors(stats)))
+                self.errors += _of(each, map(_as_finding, _errors(stats)))
 
     def findings(self) -> list[Finding]:
         """A function that was compiled several times, or on several hosts, has each of its findings once."""
@@ -153,8 +156,8 @@ def _errors(stats: Stats) -> list[Diagnostic]:
     raise UnsupportedError(f"cannot measure {stats.compilation.file}: {stats.why_unmeasured}")
 
 
-def _fields(found: Diagnostic) -> list[object]:
-    return [getattr(found, name) for name in found.field_names]
+def _as_finding(error: Diagnostic) -> Finding:
+    return Finding(error.message, error.span, error.rule, error.severity, error.notes, error.remedies)
 
 
 def _against(run: _Run, found: list[Finding], baseline: _Run) -> list[Finding]:

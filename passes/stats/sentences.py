@@ -59,7 +59,7 @@ def of_time(figures: Json) -> Iterator[str]:
     launch = in_time(inputs["launch_seconds"])
     yield from (
         f"A roofline model of one run on an {model['gpu'].upper()} gives {in_time(model['seconds'])}: {parts}{hidden}.",
-        f"It is no measurement. Kernels run one by one, each after a launch of {launch}, at:",
+        f"It is no measurement. Each kernel takes {launch} to launch, and runs at:",
         f"  memory    {in_thousands(inputs['bytes_per_second'], 'B/s')}"
         + (", with fusion guessed" if inputs["assumes_fusion"] else ""),
         f"  products  {products}; other arithmetic {in_thousands(inputs['flops_per_second'], 'flop/s')}",

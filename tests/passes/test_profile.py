@@ -60,6 +60,7 @@ def test_compute_beside_a_collective_hides_it(saved, platform):
     measured = hlotool.measure(saved(Job(platform, noise=0)))
     (collective,), (axis,) = measured.collectives, measured.axes
     assert (collective.instruction, collective.opcode, collective.runs) == ("start", "all-reduce", 16)
+    assert axis.members == 2
     for each in (collective, axis):
         assert measured.per_step(each.seconds) == pytest.approx(TRANSFER / 1e6)
         assert measured.per_step(each.exposed_seconds) == pytest.approx((TRANSFER - MICROSECONDS["beside"]) / 1e6)
@@ -91,12 +92,14 @@ def test_the_hosts_of_a_job_are_read_together(saved, tmp_path):
     assert measured.straggler == "node-10 GPU:0" and "earlier profiles" in measured.notes[0]
 
 
-def test_work_in_the_thread_pool_is_not_idle(saved):
+@pytest.mark.parametrize("form", ["xplane.pb", "trace.json.gz"])
+def test_work_in_the_thread_pool_is_not_idle(saved, form):
     job = Job("CPU", runs=2, noise=0)
     for events in job.planes["/host:CPU"].values():
         for event in events:
             event.duration //= 4 if event.name == "product" else 1
-    measured = hlotool.measure(saved(job))
+    saved(job.text.encode(), "module_0007.jit_step.cpu_after_optimizations.txt")
+    measured = hlotool.measure(saved(job if form == "xplane.pb" else job.chrome_trace(), f"host.{form}"))
     product = next(each for each in measured.kernels if each.instruction == "product")
     assert (product.seconds, product.background_seconds) == pytest.approx(np.array([1, 3]) * job.seconds["product"] / 4)
     assert measured.step.background == pytest.approx(measured.per_step(product.background_seconds))
@@ -259,6 +262,28 @@ def test_a_cut_off_file_keeps_the_planes_before_the_cut(cli, saved):
     assert cli("verify", path).exit_code == 1
 
 
+def test_a_file_that_is_cut_before_its_events_still_has_its_modules(cli, saved):
+    path = saved(Job("CPU").xspace()[:-3000])
+    for command, said in (("stats", "Memory peaks"), ("lint", "1 error")):
+        done = cli(command, path)
+        assert done.exit_code == 1 and said in done.stdout and "is cut off" in done.stderr
+
+
+def test_lint_gives_the_findings_of_a_cut_off_profile_too(saved):
+    text = (ROOT / "testdata" / "profiles" / "two_copies.hlo").read_text()
+    damage, *others = hlotool.lint(saved(Job("CPU").xspace({"jit_step(7)": text})[:-3000]))
+    assert "is cut off" in damage.message and "copy-in-loop" in {each.rule for each in others}
+
+
+def test_a_profile_with_its_dump_is_the_same_as_the_profile_alone(cli, saved, tmp_path):
+    job = Job("GPU")
+    saved(job.text.encode(), "a/module_0007.jit_step.cpu_after_optimizations.txt")
+    saved(job.text.replace("tanh", "sine").encode(), "a/module_0007.jit_step.before_optimizations.txt")
+    saved(job, "a/host.xplane.pb")
+    assert cli("diff", tmp_path / "a", saved(job, "b/host.xplane.pb")).exit_code == 0
+    assert hlotool.stats(tmp_path / "a").compilation.source is not None
+
+
 def test_a_cut_off_chrome_trace_keeps_the_events_before_the_cut(cli, saved):
     done = cli("stats", saved(Job("GPU", runs=20).chrome_trace()[:-3000], "host.trace.json.gz"))
     assert done.exit_code == 1 and "cut off" in done.stderr and "product" in done.stdout
@@ -396,3 +421,10 @@ def test_a_run_on_several_devices_has_lines_and_collectives(cli, saved, tmp_path
     assert all(word in done.stderr for word in ("on 4 devices", "model.py:1", "layers/", "backward", "not hidden"))
     events = json.loads((tmp_path / "run.json").read_text())["traceEvents"]
     assert len({each["pid"] for each in events if each.get("cat") == "collective"}) == 4
+
+
+def test_a_manual_region_is_not_counted_twice(cli):
+    done = cli("run", ROOT / "testdata" / "profiles" / "region.mlir", "--profile", "--format", "json")
+    measured = json.loads(done.stdout)["profile"]["measured"]
+    assert [(each["axes"], each["members"], each["runs"]) for each in measured["collectives"]] == [(["x"], 4, 1)]
+    assert sum(each["seconds"] for each in measured["kernels"]) <= measured["step"]["seconds"]

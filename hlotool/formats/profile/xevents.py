@@ -20,6 +20,7 @@ from hlotool.formats.profile.events import (
     Events,
     Memo,
     Recorder,
+    Role,
     Track,
     Value,
     label_of,
@@ -137,7 +138,8 @@ class _PlaneReader:
         metadata = self._metadata[key[0]]
         stats = self._named_values(metadata.stats)
         stats.update((name, self._values[at]) for name, at in zip(_LABEL_STATS, key[1:], strict=True) if at != ABSENT)
-        name = metadata.display_name if track.platform == "TPU" and b" = " in metadata.name else b""
+        is_tpu_op = track.platform == "TPU" and track.role is not Role.RUN  # whose name may be all its text
+        name = metadata.display_name if is_tpu_op else b""
         return self._recorder.label_number(label_of(track, text(name or metadata.name), stats))
 
     def _named_values(self, stats: Iterable[Any]) -> dict[str, Value]:
@@ -177,7 +179,7 @@ class _Stats:
 
 
 def _owners(is_marker: Column, count: int) -> Column:
-    owners = np.cumsum(is_marker) - 1
+    owners: Column = np.cumsum(is_marker) - 1
     if not len(owners) or owners[-1] != count - 1:
         raise DecodeError("an event runs into the next")
     return owners
