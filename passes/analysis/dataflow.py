@@ -124,7 +124,7 @@ def _arguments(parameter: Part, caller: Inst) -> list[Part]:
     if caller.opcode == "while":
         return _loop_state(caller, path, outer)
     if caller.opcode == "conditional":
-        pairs = zip(caller.attrs.branches, caller.operands[1:], strict=True)
+        pairs = zip(caller.attrs.branches, caller.operands[1:], strict=False)  # the module may have errors
         return [Part(operand, path, outer) for branch, operand in pairs if branch is inst.parent]
     if caller.opcode in ("call", "fusion", "async-start") and inst.attrs.number < len(caller.operands):
         return [Part(caller.operands[inst.attrs.number], path, outer)]
