@@ -137,6 +137,7 @@ def _with_sibling(stage: Stage) -> Compilation:
 
 def _main(found: list[Compilation]) -> Compilation:
     """Of the few with the longest files, the one that does most arithmetic. Of equals, the last that was compiled."""
+    found = [each for each in found if each.is_compiled] or found  # not the files that Shardy writes beside them
     sizes = {each: os.path.getsize(each.stage.path) for each in reversed(found) if each.stage}
     longest = sorted(sizes, key=lambda each: -sizes[each])[:_MOST_RIVALS]
     rivals = [each for each in longest if sizes[each] * _RIVAL_FACTOR >= sizes[longest[0]]]
