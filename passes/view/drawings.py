@@ -20,7 +20,7 @@ class Drawing(NamedTuple):
     counts: tuple[int, ...]
     over: tuple[str, ...]
     holders: tuple[tuple[int, ...], ...]
-    remark: str = ""
+    remark: str = ""  # says that each device has only a part of a sum
 
     def to_json(self) -> Json:
         """Across run the array's last dimension, the last of several that are cut, and one with many tiles."""
@@ -33,6 +33,7 @@ class Drawing(NamedTuple):
         return {
             "title": self.title,
             "caption": self._caption(cut),
+            "is_partial": bool(self.remark),
             "down": self._axis(down),
             "across": self._axis(across),
             "rows": [tiles[start : start + columns] for start in range(0, len(places), columns)],

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from hlotool.ir.errors import Diagnostic, Span
+from hlotool.ir.errors import Diagnostic, Note, Span
 from hlotool.passes.lint import wastes_in
 from hlotool.passes.verify import verify
 from hlotool.passes.view.subject import Subject
@@ -14,11 +14,14 @@ _ON_THE_OVERVIEW = 3
 def findings(subject: Subject, of_the_dump: Sequence[Diagnostic]) -> Json:
     """Errors first, then what `lint` finds, the costliest first. `of_the_dump` are about several modules at once."""
     checked = verify(subject.module)
+    if subject.given is not subject.module:  # StableHLO has rules of its own, whose places are not in the text shown
+        rules = {each.rule for each in checked}
+        checked += [_elsewhere(each) for each in verify(subject.given) if each.rule not in rules]
     # Before the last stage, later passes may yet remove a waste.
     wastes = wastes_in(subject.report) if subject.is_final else []
     found: list[Diagnostic] = [
         *(each for each in checked if each.severity == "error"),
-        *(each.replace(span=None) for each in of_the_dump),
+        *map(_elsewhere, of_the_dump),
         *wastes,
         *(each for each in checked if each.severity != "error"),
     ]
@@ -41,6 +44,12 @@ def findings(subject: Subject, of_the_dump: Sequence[Diagnostic]) -> Json:
         "top": [heading("Findings"), cards(top), *more, *unlinted],
         "on_line": on_line,
     }
+
+
+def _elsewhere(found: Diagnostic) -> Diagnostic:
+    """With its place in words, since that is in another text."""
+    notes = [note.replace(span=None) for note in found.notes] + ([Note(f"at {found.span}")] if found.span else [])
+    return found.replace(span=None, notes=tuple(notes))
 
 
 def _message(found: Diagnostic) -> Words:

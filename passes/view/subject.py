@@ -22,6 +22,7 @@ class Subject:
         source = given.entry.root.source
         is_own = source is not None and source.text == text and all(i.source is source for i in given.instructions())
         self.text, self.module, self.is_final = text, given if is_own else parse(text), is_final
+        self.given = given
         self.instructions = list(self.module.instructions())
         self.numbers = {inst: number for number, inst in enumerate(self.instructions)}
         compilation = Compilation(self.module, tab.source)

@@ -60,7 +60,7 @@ def _main_stage(dump: Dump) -> Stage | None:
         main = None if dump.is_export else compilation_at(dump).stage
     except HloError:  # then the page opens on the last, and says of each stage why it cannot be read
         return None
-    return (dump.dumped_twin(main) or main) if main else None
+    return (dump.profiled.dumped_twin(main) or main) if main and dump.profiled else main
 
 
 def _of_file(dump: Dump) -> list[Tab]:

@@ -94,6 +94,14 @@ def test_a_name_picks_all_stages_of_a_module_and_a_full_name_one(tmp_path):
     assert len(hlotool.view(tmp_path, 2).stages) == 1
 
 
+def test_the_page_opens_on_a_compiled_module_and_not_on_a_larger_file_beside_it(tmp_path):
+    write_passes(tmp_path, history())
+    (tmp_path / "shardy").mkdir()
+    (tmp_path / "shardy/00.input_module.hlo").write_text(layered(9))
+    content = hlotool.view(tmp_path).to_json()
+    assert content["stages"][content["first"]]["label"] == "dce"
+
+
 def test_stages_with_one_text_share_their_data_and_are_marked(tmp_path):
     content = hlotool.view(write_passes(tmp_path, history())).to_json()
     assert len(content["modules"]) == 4
@@ -126,6 +134,13 @@ def test_a_partitioned_argument_has_its_whole_shape_and_the_axes_that_cut_it():
         ["4", "5"],
         ["6", "7"],
     ]
+
+
+@pytest.mark.parametrize("file", sorted(TESTDATA.glob("verify/*.hlo")), ids=lambda file: file.stem)
+def test_a_module_with_errors_has_a_page_with_all_of_its_findings(file):
+    readable = [each.read() for each in hlotool.Dump(file).stages]
+    for module in (each for each in readable if isinstance(each, hlotool.Module)):
+        assert parts(module)["findings"]["count"] >= len(hlotool.verify(module))
 
 
 def test_the_script_holds_every_module():

@@ -8,9 +8,12 @@ const TILES_AT_FIRST = 256;
 const PICTURES_AT_FIRST = 4;
 
 /** @param {Picture} picture */
-function drawPicture({ title, caption, down, across, rows }) {
+function drawPicture({ title, caption, down, across, rows, is_partial: isPartial }) {
   const columns = rows[0].length;
-  const grid = html("div", { class: "tiles", style: `grid-template-columns: repeat(${columns}, auto)` });
+  const grid = html("div", {
+    class: isPartial ? "tiles partial" : "tiles",
+    style: `grid-template-columns: repeat(${columns}, auto)`,
+  });
   /** @param {Tile[]} row */
   const drawRow = (row) =>
     row.map(([devices, colour]) => html("div", { class: `tile series${colour % TILE_COLOURS}` }, devices));

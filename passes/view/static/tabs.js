@@ -74,6 +74,7 @@ export class Panels {
       this.drawn.set(tab, { subject, settings });
     }
     for (const each of this.panels.values()) each.classList.toggle("current", each === panel);
+    document.body.classList.toggle("overview", tab === TABS[0]);
     const links = TABS.map((each, key) => {
       const count = each.name === "Findings" && app.findings.count > 0 && faint(` ${grouped(app.findings.count)}`);
       const attributes = { role: "tab", "aria-selected": each === tab, title: `Key ${key}` };

@@ -16,17 +16,21 @@ import { unpacked } from "./packed.js";
  */
 export async function follow({ stages }, { stage, id }, last) {
   const stops = [];
+  // Unpacking is mostly waiting, so all that may be needed is started at once.
+  for (const each of stages.slice(Math.min(stage, last) + 1, Math.max(stage, last) + 1)) {
+    if (each.transition && each.group === stages[stage].group) unpacked(each.transition);
+  }
   while (stage !== last) {
     const isForward = last > stage;
     const later = isForward ? stages.findIndex((each) => each.previous === stage) : stage;
     const next = isForward ? later : (stages[stage].previous ?? -1);
     if (next < 0) break;
     const packed = stages[later].transition;
-    const transition = packed && (await unpacked(packed));
+    const transition = packed ? await unpacked(packed) : null;
     const found = transition ? (isForward ? transition.forward : transition.backward)[id] : id;
-    const event = transition ? (isForward ? transition.endings[id] : undefined) : undefined;
-    const made = transition ? transition.events[isForward ? found : id] : undefined;
-    stops.push({ stage: later, id: found < 0 ? undefined : found, event: event ?? made });
+    const ending = isForward ? transition?.endings[id] : undefined;
+    const event = ending ?? transition?.events[isForward ? found : id];
+    stops.push({ stage: later, id: found < 0 ? undefined : found, event });
     if (found < 0) break;
     [stage, id] = [next, found];
   }

@@ -151,6 +151,7 @@ interface Picture {
   down: string;
   across: string;
   rows: Tile[][];
+  is_partial: boolean;
 }
 
 type Tile = [devices: string, colour: number];

@@ -122,10 +122,8 @@ export class Viewer {
     }
     byId("notice").textContent = problem ?? (isKnown || !state.stage ? "" : `There is no stage ${state.stage}.`);
     byId("summary").textContent = costs.summary;
-    const isOverview = tabOf(state) === TABS[0];
-    document.body.classList.toggle("overview", isOverview);
     this.showMatches();
-    if (!isOverview) this.text.show(this.matches.marked);
+    if (tabOf(state) !== TABS[0]) this.text.show(this.matches.marked);
     await this.panels.show(this, parts, isCurrent);
   }
 
