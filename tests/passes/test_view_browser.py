@@ -502,7 +502,7 @@ def test_metadata_and_long_shapes_are_folded_and_the_text_wraps_and_widens(show)
     assert reader("#text").evaluate("box => box.scrollWidth <= box.clientWidth")
     reader("#splitter").drag_to(reader("#keys"))
     reader.frame.wait_for_function("() => document.getElementById('text').clientWidth > 1000")
-    expect(show(wide(400), "#at=main/all")(".row.selected .opcode")).to_be_in_viewport()
+    expect(show(wide(4000), "#at=main/all")(".row.selected .opcode")).to_be_in_viewport()
 
 
 def test_memory_has_axes_and_totals(show):

@@ -2,11 +2,12 @@
 
 import { html } from "./dom.js";
 
-const TOKEN = /("(?:[^"\\]|\\.)*")|(\/\/.*|\/\*.*?\*\/)|([a-z]\w*\[[^\]]*\](?:\{[^{}]*\})?)|(%?[A-Za-z_][\w.-]*)/g;
-const FOLD_START = /"(?:[^"\\]|\\.)*"|(?<=\b(?:metadata|backend_config)=)[{"]|(?<= = |-> |^(?:ENTRY )?\S+ )\(/g;
-const BRACKET_OR_STRING = /"(?:[^"\\]|\\.)*"|[(){}]/g;
+const TOKEN =
+  /("[^"\\]*(?:\\.[^"\\]*)*")|(\/\/.*|\/\*.*?\*\/)|([a-z]\w*\[[^\]]*\](?:\{[^{}]*\})?)|(%?[A-Za-z_][\w.-]*)/g;
+const FOLD_START = /"[^"\\]*(?:\\.[^"\\]*)*"|(?<=\b(?:metadata|backend_config)=)[{"]|(?<= = |-> |^(?:ENTRY )?\S+ )\(/g;
+const BRACKET_OR_STRING = /"[^"\\]*(?:\\.[^"\\]*)*"|[(){}]/g;
 const LONGEST_OPEN_SHAPE = 60; // characters
-const LONGEST_COLOURED = 20_000; // characters; the rest of a line is one fold, which is quick to draw
+const LONGEST_COLOURED = 20_000; // characters; the rest of a longer stretch is one fold, which is quick to draw
 
 /** @type {(text: string, start: number) => number} */
 const endOfGroup = (text, start) => {
@@ -43,8 +44,7 @@ const fold = (content) => html("span", { class: "fold", title: "Click to unfold"
  */
 export const drawCode = (app, line, via) => {
   const { listing } = app;
-  const whole = listing.data.lines[line];
-  const text = whole.slice(0, LONGEST_COLOURED);
+  const text = listing.data.lines[line];
   const id = listing.onLine.get(line);
 
   /** @type {(token: string, start: number) => Child} */
@@ -67,7 +67,8 @@ export const drawCode = (app, line, via) => {
   };
 
   /** @type {(start: number, end: number) => Child[]} */
-  const coloured = (start, end) => {
+  const coloured = (start, last) => {
+    const end = Math.min(last, start + LONGEST_COLOURED);
     /** @type {Child[]} */
     const parts = [];
     let position = start;
@@ -78,7 +79,7 @@ export const drawCode = (app, line, via) => {
       parts.push(style ? html("span", { class: style }, token) : word(token, start + found.index));
       position = start + found.index + token.length;
     }
-    return [...parts, text.slice(position, end)];
+    return [...parts, text.slice(position, end), last > end && fold(text.slice(end, last))];
   };
 
   /** @type {Child[]} */
@@ -88,5 +89,5 @@ export const drawCode = (app, line, via) => {
     parts.push(coloured(position, start), fold(text.slice(start, end)));
     position = end;
   }
-  return [parts, coloured(position, text.length), whole.length > text.length && fold(whole.slice(text.length))];
+  return [parts, coloured(position, text.length)];
 };
