@@ -29,9 +29,13 @@ def findings(subject: Subject, of_the_dump: Sequence[Diagnostic]) -> Json:
     for each in found:
         if each.span:
             on_line.setdefault(each.span.line - 1, []).append([_message(each), *_notes(each)])
-    unlinted = [] if subject.is_final else [caveat("Only the last stage of a module is linted.")]
+    is_linted = subject.is_final and subject.report.peak is not None
+    reason = (
+        "lint needs a module that can be measured." if subject.is_final else "Only a module's last stage is linted."
+    )
+    unlinted = [] if is_linted else [caveat(reason)]
     if not found:
-        nothing = paragraph("None, by verify and lint." if subject.is_final else "None, by verify.")
+        nothing = paragraph("None, by verify and lint." if is_linted else "None, by verify.")
         blocks = [heading("Findings"), nothing, *unlinted]
         return {"count": 0, "blocks": blocks, "top": blocks, "on_line": on_line}
     entries = [([_message(each), " ", _place(each.span), *_notes(each)], ()) for each in found]

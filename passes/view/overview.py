@@ -19,12 +19,12 @@ _LARGEST_FIGURE = 10**150  # nested loops can multiply counts past what a float 
 
 def overview(subject: Subject) -> Json:
     report, structure = subject.report, _structure(subject)
-    if not (report.roofline and report.plan and report.peak):
+    if not report.roofline:
         empty: Json = {"measures": [], "groupings": [], "items": [], "runs": [], "legend": [], "timeline": None}
         return empty | {"headline": [*measured_blocks(report.measured), *unmeasured(subject)], "structure": structure}
     live = Counter[Inst]()
-    for each in holdings(report.plan):
-        if each.first <= report.peak.step <= each.last and each.adds:
+    for each in holdings(report.plan) if report.plan else ():
+        if report.peak and each.first <= report.peak.step <= each.last and each.adds:
             live[each.value.inst] += each.adds
     timed = {each.kernel.inst: each for each in report.roofline.kernels}
     measured, ran = subject.measured, measured_kernels(subject)
@@ -37,8 +37,9 @@ def overview(subject: Subject) -> Json:
     measures = [
         Measure("time", model, seconds, in_time),
         Measure("flops", "Flops, with loops multiplied out.", flops, lambda size: in_thousands(round(size), "flop")),
-        Measure("memory", "What is live at the peak of memory.", [live[inst] for inst in items], in_units),
     ]
+    if live:
+        measures.append(Measure("memory", "What is live at the peak of memory.", [live[i] for i in items], in_units))
     bounds = [timed[inst].bound if inst in timed else "others" for inst in items]
     legend: list[tuple[str, str]] = [
         (bound, "collectives" if bound == "collectives" else f"bound by {bound}") for bound in BOUNDS

@@ -11,13 +11,16 @@ from hlotool.passes.view.words import Json, caveat, paragraph
 def unmeasured(subject: Subject) -> list[Json]:
     if obstacle := subject.report.why_unmeasured:
         return [paragraph(f"This module cannot be measured: {obstacle}")]
+    if subject.report.totals:
+        return [paragraph("The memory of this module is left out; hlotool stats estimates it.")]
     findings = {"text": "see the findings", "place": {"tab": "Findings"}}
     return [paragraph(["Work and memory are measured only in a module without errors; ", findings, "."])]
 
 
 def headline_blocks(subject: Subject) -> list[Json]:
     """All in one paragraph, and the caveats in another."""
-    said = [*sentences.of_work(subject.figures), *sentences.of_memory(subject.figures)]
+    figures = subject.figures
+    said = [*sentences.of_work(figures), *(sentences.of_memory(figures) if figures["peak"] else ())]
     doubts = " ".join(each for each in said if isinstance(each, Caveat))
     plain = " ".join(each for each in said if not isinstance(each, Caveat))
     return [paragraph(plain), *([caveat(doubts)] if doubts else [])]

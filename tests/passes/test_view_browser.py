@@ -172,7 +172,8 @@ def test_the_overview_has_the_findings_of_lint_and_leads_to_their_place(show, tm
     ENTRY main {
       w = f32[8192,8192] parameter(0), metadata={op_name="params['w']"}
       loss = f32[] parameter(1)
-      new = f32[8192,8192] add(w, w)
+      twice = f32[8192,8192] add(w, w), metadata={source_file="model.py" source_line=3}
+      new = f32[8192,8192] add(w, twice), metadata={source_file="model.py" source_line=4}
       ROOT both = (f32[8192,8192], f32[]) tuple(new, loss)
     }"""
     (finding,) = hlotool.lint(hlotool.parse(text))
