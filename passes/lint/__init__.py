@@ -32,7 +32,7 @@ class _Rule(NamedTuple):
 
 # The thresholds were set by reading the findings on fifteen applications and a production training step.
 _RULES = {
-    "full-rematerialization": _Rule(shardings.full_rematerialization, Threshold(4 * _MIB, 0.005)),
+    "full-rematerialization": _Rule(shardings.full_rematerialization, Threshold(4 * _MIB, 0.001)),
     "large-replicated": _Rule(shardings.large_replicated, Threshold(32 * _MIB, 0.1)),
     "collective-in-loop": _Rule(loops.collective_in_loop, Threshold(_MIB, 0.02)),
     "unused-donation": _Rule(donations.unused_donation, Threshold(4 * _MIB, 0.01)),
@@ -100,10 +100,13 @@ class _Run:
         self.subjects: dict[Compilation, Subject] = {}
         self.errors: list[Finding] = []
         for each in compilations:
-            if each.dump and each.stage and isinstance(damage := each.stage.read(), HloError):  # of a profile
-                self.errors += [_as_finding(error).replace(file=each.file) for error in damage.diagnostics]
+            try:
+                stats = Stats(each, gpu=gpu)
+            except (InputError, UnsupportedError):
+                raise
+            except HloError as error:  # one damaged module must not hide the others
+                self.errors += [_as_finding(found).replace(file=each.file) for found in error.diagnostics]
                 continue
-            stats = Stats(each, gpu=gpu)
             if subject := Subject.of(stats):
                 self.subjects[each] = subject
             else:
@@ -121,7 +124,7 @@ class _Run:
         return [*self.errors, *again, *(each for group in found.values() for each in group)]
 
     def _wastes(self, subject: Subject) -> Iterator[Finding]:
-        whole = Whole(subject.peak.bytes, subject.roofline.seconds + subject.roofline.hidden_seconds)
+        whole = Whole(subject.peak.bytes, sum(subject.stats.seconds.values()) + subject.roofline.hidden_seconds)
         measured, calibration = subject.stats.measured, None
         if measured and measured.steps:
             modelled = {each.inst: subject.seconds(each.inst) for each in subject.stats.kernels}
