@@ -77,7 +77,7 @@ def _layout(shape: Shape) -> list[Words]:
 
 
 def _provenance(op_name: str, stack: tuple[PythonFrame, ...]) -> list[Fact]:
-    frames = [[f"{frame.file}:{frame.line} ", styled(frame.function, "faint")] for frame in stack]
+    frames: list[Words] = [[f"{frame.file}:{frame.line} ", styled(frame.function, "faint")] for frame in stack]
     return [("Op name", [op_name] if op_name else []), ("Python stack", frames)]
 
 
