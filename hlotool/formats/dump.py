@@ -68,7 +68,7 @@ class History(NamedTuple):
         stage, earlier = self.stages[index].name.passes, self.stages[index - 1].name.passes
         if not stage.before:
             return stage.pipeline or self.stages[index].name.stage
-        if stage.after == PIPELINE_START and stage.pipeline != earlier.pipeline:
+        if stage.after == PIPELINE_START and earlier.pipeline not in ("", stage.pipeline):
             # A pass may run a pipeline of its own on what it made, as the partitioner does, and is dumped only then.
             later = (each.name.passes for each in self.stages[index:])
             resumed = next((each for each in later if each.pipeline == earlier.pipeline), None)

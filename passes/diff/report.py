@@ -10,7 +10,7 @@ from hlotool.ir.wording import counted
 from hlotool.passes.analysis.names import argument_name
 from hlotool.passes.analysis.origin import Origin, origin
 from hlotool.passes.diff.edits import Edit, Regrouping
-from hlotool.passes.stats import describe, stats
+from hlotool.passes.stats import Stats, describe, stats
 from hlotool.text.styles import Printer
 
 _SHOWN_OF_EACH = 12
@@ -141,7 +141,10 @@ class Diff:
 
 
 def costs_of(module: Module) -> Costs | None:
-    measured = stats(module)
+    return costs_in(stats(module))
+
+
+def costs_in(measured: Stats) -> Costs | None:
     totals, peak = measured.totals, measured.peak
     if not (totals and peak):
         return None

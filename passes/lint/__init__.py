@@ -117,25 +117,11 @@ class _Run:
         found: dict[object, list[Finding]] = {}
         for compilation, subject in self.subjects.items():
             by_key: dict[object, list[Finding]] = {}
-            for each in _of(compilation, self._wastes(subject)):
+            for each in _of(compilation, _wastes(subject, self._ignored)):
                 by_key.setdefault((each.function, each.rule, each.user_line, each.identity), []).append(each)
             found |= by_key
         again = recompiled(list(self.subjects)) if len(self.subjects) > 1 and "recompiled" not in self._ignored else ()
         return [*self.errors, *again, *(each for group in found.values() for each in group)]
-
-    def _wastes(self, subject: Subject) -> Iterator[Finding]:
-        whole = Whole(subject.peak.bytes, sum(subject.stats.seconds.values()) + subject.roofline.hidden_seconds)
-        measured, calibration = subject.stats.measured, None
-        if measured and measured.steps:
-            modelled = {each.inst: subject.seconds(each.inst) for each in subject.stats.kernels}
-            calibration = Calibration(measured, subject.module, modelled)
-            whole = Whole(whole.bytes, measured.step.seconds, "measured")
-        weight = calibration.weight if calibration else 0.0 if measured and measured.other_modules else 1.0
-        for name, (check, least) in _RULES.items():
-            if name not in self._ignored:
-                wastes = (_as_measured(each, calibration) for each in check(subject))
-                for found in findings_of(name, wastes, least, whole):
-                    yield found if found.seconds is None else found.replace(share=weight * found.share)
 
     def counterpart(self, compilation: Compilation, is_alone: bool) -> Subject | None:
         """The same function in this run; of several, the one with the same arguments, or else the last."""
@@ -145,6 +131,21 @@ class _Run:
         signature = compilation.module.entry.signature
         best = max(reversed(alike), key=lambda each: each.module.entry.signature == signature, default=None)
         return self.subjects[best] if best else None
+
+
+def _wastes(subject: Subject, ignored: Collection[str]) -> Iterator[Finding]:
+    whole = Whole(subject.peak.bytes, sum(subject.stats.seconds.values()) + subject.roofline.hidden_seconds)
+    measured, calibration = subject.stats.measured, None
+    if measured and measured.steps:
+        modelled = {each.inst: subject.seconds(each.inst) for each in subject.stats.kernels}
+        calibration = Calibration(measured, subject.module, modelled)
+        whole = Whole(whole.bytes, measured.step.seconds, "measured")
+    weight = calibration.weight if calibration else 0.0 if measured and measured.other_modules else 1.0
+    for name, (check, least) in _RULES.items():
+        if name not in ignored:
+            wastes = (_as_measured(each, calibration) for each in check(subject))
+            for found in findings_of(name, wastes, least, whole):
+                yield found if found.seconds is None else found.replace(share=weight * found.share)
 
 
 def _as_measured(waste: Waste, calibration: Calibration | None) -> Waste:
@@ -181,3 +182,9 @@ def _against(run: _Run, found: list[Finding], baseline: _Run) -> list[Finding]:
         earlier = baseline.counterpart(compilation, is_alone=len(run.subjects) == 1)
         found += _of(compilation, budgets.new_collectives(subject, earlier))
     return found
+
+
+def wastes_in(report: Stats) -> list[Finding]:
+    """The warnings of `lint` for one module whose report is at hand, the costliest first."""
+    subject = Subject.of(report)
+    return sorted(_wastes(subject, ON_REQUEST), key=lambda each: -each.share) if subject else []

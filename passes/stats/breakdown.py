@@ -45,7 +45,7 @@ def breakdown(
     module: Module,
     kernels: list[Launch],
     collectives: list[Collective],
-    peak: Peak,
+    peak: Peak | None,
     seconds: Mapping[Inst, float],
 ) -> list[Row]:
     """The costliest first. By axis there are only collectives."""
@@ -65,7 +65,7 @@ def breakdown(
         found.matrix_flops += kernel.arithmetic.matrix_flops * kernel.runs
         found.bytes += kernel.bytes * kernel.runs
         found.seconds += 0.0 if kernel.traffic else seconds[kernel.inst]
-    for buffer in peak.live if by != "axis" else ():
+    for buffer in peak.live if peak and by != "axis" else ():
         if buffer.kind in ("temporary", "result"):
             row(_NAMES[by](origin(module, buffer.inst))).peak_bytes += buffer.bytes
     listed = _folded(rows.values()) if by == "scope" else rows.values()
