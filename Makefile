@@ -42,7 +42,7 @@ bench: install
 newest-jax: $(PRODUCT)
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --upgrade jax flatbuffers pytest pytest-xdist
 	$(BIN)/python -m pytest -q -rs -n auto --maxprocesses 8 tests/jax tests/project/test_keeping_up.py \
-		tests/project/test_tutorial.py tests/project/test_readme.py tests/project/test_python_docs.py
+		tests/project/test_guide.py
 
 # XLA:GPU without a GPU. Give it a VENV of its own: with the plugin installed, JAX looks for a GPU.
 dump-check: $(PRODUCT)

@@ -2,7 +2,7 @@
 
 python benchmarks/speed.py [NAME...]
 
-Every figure comes from a process of its own. docs/performance.md explains the columns.
+Every figure comes from a process of its own. README.md explains the columns.
 """
 
 import argparse

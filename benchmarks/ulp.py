@@ -1,4 +1,4 @@
-"""Measures the error of each function, and of long sums, on both engines. Prints the tables of docs/numerics.md.
+"""Measures the error of each function, and of long sums, on both engines. Prints the tables of README.md.
 
 python benchmarks/ulp.py [--samples N]
 

@@ -32,7 +32,7 @@ _COST_ROWS: tuple[tuple[str, Callable[[int], str]], ...] = (
     ("flops", in_thousands),
     ("bytes moved", in_units),
     ("collectives", "{:,}".format),
-    ("collective bytes", in_units),
+    ("bytes into collectives", in_units),
     ("peak memory", in_units),
 )
 

@@ -4,9 +4,9 @@ import click
 
 from hlotool.cli.options import file_argument, module_option
 from hlotool.cli.output import say, show_diagnostics, write_result
-from hlotool.formats.dump import load
 from hlotool.ir.wording import counted, in_units
 from hlotool.passes.dumping import dump
+from hlotool.passes.stats.compilation import compilation_at
 
 _EXAMPLES = """\b
 Examples:
@@ -21,6 +21,7 @@ Examples:
 @module_option
 @click.option(
     "--target",
+    "--gpu",
     default="h100",
     show_default=True,
     metavar="cpu|h100|a100|SPEC.txtpb",
@@ -31,9 +32,9 @@ Examples:
 def command(file: str, choice: str | None, target: str, output: str, every_pass: bool) -> None:
     """Have the real XLA compile a module, with no GPU, and write its dump.
 
-    Give it the module from before optimisation. It needs hlotool's extra `dump`.
+    Give it the module from before optimisation, or a dump folder for its main module. It needs hlotool's extra `dump`.
     """
-    done = dump(load(file, choice), output, target=target, every_pass=every_pass)
+    done = dump(compilation_at(file, choice).complete_source(), output, target=target, every_pass=every_pass)
     show_diagnostics(done.warnings)
     where = "" if done.devices == 1 else f" on each of {counted(done.devices, 'device')}"
     say(f"XLA's peak is {in_units(done.peak_bytes)}{where}; `hlotool stats` of this file shows what is held there")

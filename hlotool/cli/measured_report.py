@@ -146,6 +146,8 @@ def _collectives(measured: Measured, top: int, is_brief: bool) -> Iterator[str]:
         return
     if not is_brief or len(measured.axes) > 1:
         yield table(["axis", *titles], [[_over(each), *times(*each[2:])] for each in measured.axes])
+        if not any(each.axes for each in measured.axes):
+            yield "The module names no mesh axes. A dump of the same run in the profile's folder may tell them.\n"
     worst = sorted(measured.collectives, key=lambda each: -each.exposed_seconds)[:top]
     rows = [
         [_short(each.instruction), _over(each), *times(each.seconds, each.exposed_seconds), str(each.origin)]

@@ -16,7 +16,7 @@ _CPU_BACKENDS = ("numpy", "numba", "xla")
 @click.command("run", cls=optional_value("--find-nan", "nan", NAN_SEARCHES.__contains__))
 @file_argument
 @click.argument("more_files", nargs=-1, type=PATH, metavar="[FILE]...")
-@click.option("--dry", is_flag=True, help="Use no data: only make the meetings of devices, and show their traffic.")
+@click.option("--dry", is_flag=True, help="Use no data: only step through the collectives, and show their traffic.")
 @input_options
 @choice_option("--backend", "auto numpy numba cuda xla", "The engine, or the real XLA:CPU.")
 @click.option("--threads", type=_COUNT, metavar="N", help="Use at most this many cores.  [default: all]")
@@ -31,7 +31,7 @@ _CPU_BACKENDS = ("numpy", "numba", "xla")
 @click.option("--profile", is_flag=True, help="Show the time of each kernel, line and scope, and of the compile.")
 @click.option("--perfetto", type=PATH, metavar="OUT.json", help="With --profile, write the last run as a trace.")
 @click.option("--emit-ptx", type=PATH, metavar="DIR", help="Write the cuda backend's kernels, and run nothing.")
-@click.option("--trace-collectives", is_flag=True, help="List each meeting of devices, with its members and bytes.")
+@click.option("--trace-collectives", is_flag=True, help="List each collective as it runs, with its members and bytes.")
 @click.option(
     "--find-nan",
     type=click.Choice(NAN_SEARCHES),

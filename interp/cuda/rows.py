@@ -1,6 +1,9 @@
 """One kernel for reductions of rows and what is computed around them, such as a softmax or a layer norm.
 
 A row stays in the registers of the threads that share it, so it is read once. Every one of them learns each total.
+
+A thread keeps at most 64 words, which allows rows of 16,384 f32, or half that where two values of each element are
+kept. Longer rows, and rows that are not contiguous, take a kernel for each reduction.
 """
 
 from collections.abc import Container, Sequence

@@ -3,6 +3,18 @@
 Every pattern of dimensions is seen as [kept, folded]. A *group* of threads takes one *piece* of one output, or of one
 vector of outputs, a *tile* at a time. Where there are several pieces, a further kernel reduces their results.
 Nothing here depends on the GPU at hand, so the order of the arithmetic is the same on all.
+
+The scheme follows from the dimension along which the inputs are contiguous. A block has 256 threads.
+
+- `full_reduction`, where nothing is kept, and `row_reduction`, where a folded dimension is contiguous: up to 256
+  threads for an output, combined by shuffles and then shared memory.
+- `short_rows_reduction`: 1 to 16 threads for an output, so several rows to a warp.
+- `column_reduction` and `middle_axis_reduction`, where a kept dimension is contiguous: a warp's threads take
+  neighbouring columns.
+
+A thread loads 128 bits at a time, four times over before it uses the first; it takes fewer where there are several
+inputs or much arithmetic, and narrower loads where rows do not start at multiples of 16 bytes. With few rows the pieces
+are short, so that f32[6,100000] gets 150 blocks.
 """
 
 from dataclasses import dataclass

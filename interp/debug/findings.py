@@ -47,6 +47,12 @@ class Finding(Record):
         return place
 
     def to_json(self) -> dict[str, Any]:
+        """One value at one execution of an instruction.
+
+        It has `instruction`, `opcode`, `computation`, `fusion`, `replica`, `partition`, `iterations` (outermost loop
+        first), `visit`, `element`, `value`, `operands`, `python_line`, `user_line` and `op_name`. Its values are text,
+        as in the message. `visit` is `null` if the compiled engine made earlier ones.
+        """
         return dict(self.facts)
 
     def __str__(self) -> str:

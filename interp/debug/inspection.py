@@ -50,6 +50,13 @@ class Inspection(NamedTuple):
         return [event.value for visits in self.shown[inst] for event in visits]
 
     def to_json(self) -> dict[str, Any]:
+        """The results of the `devices`, and what was watched.
+
+        - `found`: `null`, or a finding with `leaf`, `count`, `made`, `infinity` (a finding or `null`) and
+          `reaches_result`, which is `null` if that is not known. `devices` is empty if the run stopped. For a folder it
+          also has `snapshot`, and as `step` the number of that execution of its module.
+        - `printed`: For each execution: `instruction`, `replica`, `partition`, `iterations`, `visit`, `outputs`.
+        """
         report: dict[str, Any] = {"devices": devices_as_json(self.placement.grid, self.outcomes)}
         if self.shown:
             report["printed"] = [_event_as_json(event) for each in self.shown.values() for own in each for event in own]

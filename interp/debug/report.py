@@ -70,6 +70,15 @@ class Comparison(NamedTuple):
         return f"{len(chosen):,} of {counted(len(self.outputs), 'output')}", notes
 
     def to_json(self) -> dict[str, Any]:
+        """The verdict on each output, and where they part.
+
+        - `outputs`: For each: `output`, `shape`, `absolute_error`, `relative_error`, `agrees`, `rounding`, and
+          `unproved` with a reason. There is no `devices`.
+        - `placement_checked`, `arithmetic`: The second is `null`, or has `pass`, `instruction` and `user_line`.
+        - `divergence`: `null`, or a finding with `expected`, `matched_with` and `same_operands` (constants aside).
+        - `losses`: Against f64, for each: `instruction`, `opcode`, `computation`, `shape`, `added_error`, `error`,
+          `operand_error`, `magnifies`, and the lines of a finding.
+        """
         return {
             "outputs": [each.to_json() for each in self.outputs],
             "divergence": self.divergence.to_json() if self.divergence else None,

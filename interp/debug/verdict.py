@@ -94,6 +94,13 @@ class Bisection(NamedTuple):
         return [summary.replace(notes=tuple(map(Note, notes))), *details]
 
     def to_json(self) -> dict[str, Any]:
+        """The pass at fault, and what was run.
+
+        - `pass`, `module`, `stage`, `file`, `last_good`: `null` if no pass is at fault. `agrees` is true if nothing is.
+        - `outputs`, `divergence`, `diff`: As for `--against`, and the nearest findings as for `diff`.
+        - `modules`, `stages`, `skipped`, `snapshot`: What was run, how many stages agreed, and the `file` and `reason`
+          of each that was passed over. `unchecked` lists the last stages among them.
+        """
         culprit = self.culprit
         comparison = culprit.comparison if culprit else self.recorded
         return {

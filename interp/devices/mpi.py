@@ -3,6 +3,9 @@
 All ranks take the same steps. A step is one small all-gather, in which a rank waits for the slowest without using a
 core. Arrays move after a step, when all that take part are known to be there, through MPI's collectives on a
 communicator for each set of ranks. A failure goes by a communicator of its own, which every wait looks at.
+
+In a large all-reduce each rank folds one slice of the elements. The blocks of a reduce-scatter or an all-to-all, and
+the operands of a permute or a send, go only to the ranks that need them.
 """
 
 import math

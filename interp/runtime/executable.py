@@ -53,7 +53,7 @@ class Executable:
 
     @property
     def backend(self) -> str:
-        """The engine that really runs: "numpy", "numba" or "cuda". Under "auto" it may move up with the second call."""
+        """The engine that really runs: "numpy", "numba" or "cuda". Under "auto" it may switch with the second call."""
         return self._program.engine.backend
 
     @property

@@ -89,6 +89,13 @@ class Diff:
         return report
 
     def to_json(self) -> dict[str, Any]:
+        """What differs, by cause.
+
+        - `same`, `costs`: `costs` has `before` and `after`, or is `null` if a module has errors.
+        - `findings`, `fusions`: For each: `kind`, `python_line`, and the instructions `before` and `after`. A finding
+          has `changes`, each with `what`, `before` and `after`.
+        - `uncompared_constants`: Those that the text leaves out.
+        """
         costs = self.costs
         return {
             "same": self.same,

@@ -1,6 +1,9 @@
 """One device's memory: exactly for a module with a schedule, and otherwise by doing in outline what XLA:GPU will do.
 
 The steps are XLA's: inline, propagate shardings, partition, simplify, fuse, and order for memory.
+
+An argument that has a sharding is counted exactly. Each other array gets the size of one device's part, and a copy
+wherever an op needs it cut in another way. Of XLA's three orders, the one with the lowest peak counts.
 """
 
 from hlotool.ir.collector import collector_paused
@@ -14,7 +17,7 @@ from hlotool.passes.estimate.sketch import Sketch
 from hlotool.passes.fusion.driver import Outcome, is_optimised, run_unchecked
 from hlotool.passes.fusion.priority import FOREGONE
 
-# XLA:GPU's peak over the estimate lies between these for 38 of the 41 programs of docs/memory.md.
+# XLA:GPU's peak over the estimate lies between these for 38 of the 41 programs of benchmarks/README.md.
 MEASURED_RANGE = (0.85, 1.3)
 _QUICK_INSTRUCTIONS = 2000  # about half a second
 _MANY_INSTRUCTIONS = 10_000  # past this, scoring every fusion would take several seconds

@@ -69,7 +69,20 @@ class FusionReport:
         return to_svg(self.module, self.unfused, around, radius)
 
     def to_json(self, edges: Sequence[FusionDecision] | None = None) -> dict[str, Any]:
-        """The costs, and the given edges or else all that are unfused."""
+        """The costs, and the given edges or else all that are unfused.
+
+        There is the `policy`, `before` and `after` (each with `kernels`, `bytes` and `flops`), and a list of `edges`:
+
+        - `computation`, `producer`, `consumer`: Names in the input.
+        - `producer_kernel`, `consumer_kernel`: The instructions that hold them in the output.
+        - `fused`, `reason`, `causes`: `reason` is null if the two share a kernel. The names are stable.
+        - `message`: The sentence. Its wording may change.
+        - `bytes`: The producer's write plus the consumer's read, or 0 unless both are kernels. The list is sorted by
+          it.
+        - `figures`: `value_bytes`, `users`, `reads_per_element`, and each number in the sentence.
+        - `file`, `line`, `column`: The producer's place in the HLO, or null.
+        - `source_file`, `source_line`: Its place in the program, or null.
+        """
         listed = [each.to_json() for each in (self.unfused if edges is None else edges)]
         return {
             "policy": self._outcome.policy,

@@ -1,4 +1,12 @@
-"""XLA:GPU's model of a kernel's time: arithmetic and memory traffic, which mostly overlap."""
+"""XLA:GPU's model of a kernel's time: arithmetic and memory traffic, which mostly overlap.
+
+A kernel takes 1 µs for the launch, the longer of arithmetic and memory traffic, and 5% of the shorter.
+
+- Arithmetic includes recomputation, and weighs each op by its cycles: in f32, 3 for a multiply, 79 for an exponential
+  and 958 for a sine. The weights are those of an H100 under either GPU. A small launch uses only some of the cores.
+- A first read comes from memory, and a repeated one from the L1 or L2 cache if the array fits. A transpose that is not
+  tiled makes each element cost a line of 64 bytes. A small launch gets only some of the bandwidth.
+"""
 
 from collections.abc import Container
 from functools import lru_cache, partial

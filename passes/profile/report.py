@@ -213,6 +213,21 @@ class Measured:
         return total - self.step.compute - self.step.background - self.step.collectives
 
     def to_json(self) -> dict[str, Any]:
+        """Lists have the costliest first.
+
+        Seconds are summed over the trace and all devices; divide by `steps` for one step on one device.
+
+        - `runs`, `devices`, `steps`: How often the module ran, where, and the runs of all devices added up.
+        - `step`, `between_runs_seconds`: The `seconds`, `parts` and `overlap` of a mean step, and the pause after it.
+        - `kernels`: `instruction`, `seconds`, `runs`, `user_line`, `scope`, `phase`, `background_seconds`,
+          `flops_per_second`, `bytes_per_second`, `roofline_fraction`.
+        - `lines`, `scopes`, `phases`: `user_line`, `scope` or `phase`, and `seconds`. Kernels with no line are in
+          `seconds_without_line`.
+        - `collectives`, `axes`: `axes`, `members`, `seconds`, `exposed_seconds`.
+        - `waits`, `straggler`: Each device's `waited_seconds` and `caused_seconds`, and the late one or null.
+        - `unattributed`, `other_modules`, `peaks`, `notes`, `is_damaged`: What else ran, the roofline's figures, and
+          what to doubt.
+        """
         return {
             "module": self.module,
             "runs": self.runs,

@@ -24,6 +24,8 @@ def of_work(figures: Json) -> Iterator[str]:
     if stage or mesh:
         yield " ".join(filter(None, (stage, mesh)))
     who = "One run on one device" if figures["is_per_device"] else "One run of the whole program, not yet partitioned,"
+    if figures["has_manual_regions"]:
+        who = "One run, with each shard_map counted for one device and all else whole,"
     work = f"{who} does {in_thousands(totals['flops'], 'flop')} and moves {in_units(totals['bytes'])}."
     given, taken = in_units(totals["collective_bytes_in"]), in_units(totals["collective_bytes_out"])
     yield work + (f" Its collectives take {given} and give {taken}." if figures["collective_traffic"] else "")

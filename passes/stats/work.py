@@ -7,6 +7,7 @@ from hlotool.ir.graph import Computation, Inst, Module, callees_first
 from hlotool.ir.op import Trait
 from hlotool.ir.ops import DONES, opcodes_with
 from hlotool.passes.analysis.cost import CostModel, bytes_moved, is_kernel
+from hlotool.passes.analysis.manual import is_marker
 from hlotool.passes.analysis.trips import run_counts
 from hlotool.passes.stats.pallas import PallasKernel, pallas_kernel
 from hlotool.passes.stats.products import Method, method_of, real_bytes
@@ -72,6 +73,7 @@ class Work:
         self._model = CostModel()
         self._library: dict[Hashable, Arithmetic | None] = {}
         self.uncounted: list[Inst] = []
+        self.has_manual_regions = False
         self.pallas: dict[Inst, PallasKernel] = {}
         self.runs = run_counts(module)
         self.kernels = [
@@ -104,6 +106,9 @@ class Work:
 
     def _library_call(self, inst: Inst) -> Arithmetic:
         """Layers repeat, so equal calls are expanded once."""
+        if is_marker(inst):
+            self.has_manual_regions = True
+            return _NO_ARITHMETIC
         if (kernel := pallas_kernel(inst)) is not None:
             self.pallas[inst] = kernel
             if kernel.flops is not None:  # kernels are written for their products, so those set the pace

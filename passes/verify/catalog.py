@@ -1,4 +1,4 @@
-"""Every rule's name and description: what `--explain`, SARIF and docs/rules.md say."""
+"""Every rule's name and description: what `--explain`, SARIF and docs/reference/rules.md say."""
 
 import inspect
 from typing import NamedTuple

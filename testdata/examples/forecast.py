@@ -1,4 +1,4 @@
-"""The program of docs/tutorial.md: attention over a signal. It has three problems to find."""
+"""The source of forecast_dump: attention over a signal, with a NaN and a miscompile of jaxlib 0.10.2."""
 
 import jax
 import jax.numpy as jnp

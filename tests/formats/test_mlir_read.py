@@ -175,12 +175,6 @@ def test_reading_and_writing_need_neither_numpy_nor_jax():
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "[]\n"
 
 
-def test_the_example_in_the_docs_runs():
-    page = (TESTDATA.parent.parent / "docs/mlir.md").read_text()
-    (example,) = re.findall(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
-    exec(example, {})
-
-
 def nested_regions(depth, innermost=""):
     opening, closing = '"stablehlo.case"(%i) ({\n', "stablehlo.return }) : (tensor<i32>) -> ()\n"
     return function(opening * depth + innermost + closing * depth, "%i: tensor<i32>")

@@ -182,7 +182,7 @@ def test_a_call_graph_that_doubles_gives_text_that_does_not():
 
 
 def test_the_opcodes_and_attributes_without_a_translation_are_known():
-    """A new opcode or attribute is carried by the table, or is added here and to docs/mlir.md."""
+    """A new opcode or attribute is carried by the table, or is added here and to docs/reference/mlir.md."""
     current = [op for op in OPS.values() if not (Trait.RETIRED | Trait.UNKNOWN) & op.traits]
     assert [op.name for op in current if op.name not in _RULES and not op_name(op, "mhlo")] == [
         "parameter",

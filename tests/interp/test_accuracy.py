@@ -1,4 +1,4 @@
-"""Holds the compiled engine's own approximations to the errors that docs/numerics.md states."""
+"""Holds the compiled engine's own approximations to the errors that benchmarks/README.md states."""
 
 import re
 import runpy
@@ -8,7 +8,7 @@ import pytest
 from paths import ROOT
 
 ulp = runpy.run_path(str(ROOT / "benchmarks" / "ulp.py"))
-ROWS = re.findall(r"^\| `([a-z0-9-]+)` \|((?: [\d.]+ \|){4})$", (ROOT / "docs" / "numerics.md").read_text(), re.M)
+ROWS = re.findall(r"^\| `([a-z0-9-]+)` \|((?: [\d.]+ \|){4})$", (ROOT / "benchmarks/README.md").read_text(), re.M)
 STATED = {opcode: [float(cell) for cell in cells.split("|")[:-1]] for opcode, cells in ROWS}
 
 # These come from the C library, and are as good as the one that is installed.

@@ -164,7 +164,7 @@ def test_a_container_s_quota_caps_the_cores(tmp_path, quota, most):
 
 
 def test_the_manual_says_what_runs_where():
-    rows = re.findall(r"^\| (.*?) \| (.*?) \|$", (ROOT / "docs" / "engines.md").read_text(), re.M)
+    rows = re.findall(r"^\| (.*?) \| (.*?) \|$", (ROOT / "docs/reference/engines.md").read_text(), re.M)
     listed = {place: set(re.findall(r"`([a-z0-9-]+)`", opcodes)) for place, opcodes in rows}
     current = {name: op for name, op in OPS.items() if Trait.RETIRED not in op.traits}
     compiled = {*ARRAY_RULES, *STRUCTURE_RULES, "call", "fusion", "parameter"}

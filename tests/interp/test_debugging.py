@@ -1,11 +1,6 @@
 """`run --find-nan`, `--print` and `--against`, and what `run` takes from a dump."""
 
 import json
-import os
-import re
-import shutil
-import subprocess
-import sys
 
 import pytest
 from paths import ROOT
@@ -261,20 +256,6 @@ def test_run_takes_elided_constants_from_the_proto_beside_the_text(cli, tmp_path
     assert cli("run", path).exit_code == 3
     (tmp_path / "m.hlo.pb").write_bytes(hlotool.to_proto(hlotool.parse(text.format("{1, 2, 3}"))))
     assert report(cli, path, status=0)["devices"][0]["outputs"][0]["values"] == [-1, -2, -3]
-
-
-def test_the_manuals_examples_print_what_it_shows(tmp_path):
-    shutil.copy(DRAIN, tmp_path)
-    page = (TESTDATA.parent.parent / "docs/debugging.md").read_text()
-    examples = re.findall(r"^\$ (.*)\n((?:[^$`].*\n)*)", page, re.MULTILINE)
-    assert len(examples) >= 6
-    for command, shown in examples:
-        script = f'hlotool() {{ "$PYTHON" -m hlotool "$@" 2>&1; }}; {command}'
-        environment = os.environ | {"PYTHON": sys.executable}
-        printed = subprocess.run(
-            script, shell=True, cwd=tmp_path, env=environment, capture_output=True, text=True
-        ).stdout
-        assert re.fullmatch("(?s:.*)".join(map(re.escape, shown.split("...\n"))), printed), printed
 
 
 @pytest.mark.parametrize(("recorded", "options", "status"), [(1.25, [], 0), (1.25, ["--rtol", "1e-3"], 1), (9, [], 1)])

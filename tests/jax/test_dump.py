@@ -47,8 +47,18 @@ def test_a_dump_s_own_description_of_its_gpu_is_a_target(tmp_path):
 
 @pytest.mark.skipif(HAS_PLUGIN, reason="the plugin is installed")
 def test_a_missing_package_is_named(tmp_path):
-    with pytest.raises(hlotool.UnsupportedError, match=r"jax-cuda12-plugin, jax-cuda12-pjrt.*hlotool\[dump\]"):
+    with pytest.raises(hlotool.UnsupportedError, match=r"jax-cuda12-plugin, jax-cuda12-pjrt.*extra `dump`"):
         hlotool.dump(hlotool.parse(SQUARE), tmp_path)
+
+
+@pytest.mark.parametrize(("element_type", "size"), [("f32", 4), ("s8", 1), ("pred", 1), ("c64", 8)])
+def test_a_folder_s_main_module_is_taken_and_its_elided_constant_keeps_its_size(cli, tmp_path, element_type, size):
+    shape = f"{element_type}[64,64]"
+    text = f"x = {shape} parameter(0)\nc = {shape} constant({{...}})\nROOT y = {shape} add(x, c)"
+    (tmp_path / "module_0000.m.before_optimizations.txt").write_text(f"HloModule m\nENTRY e {{\n{text}\n}}")
+    result = cli("dump", tmp_path, "--gpu", "cpu", "-o", tmp_path / "out")
+    assert result.exit_code == 0 and "made-up values" in result.stderr
+    assert hlotool.stats(result.stdout.strip()).peak.bytes == 3 * 64 * 64 * size
 
 
 def test_xla_s_error_is_passed_on(tmp_path):

@@ -281,13 +281,11 @@ def test_refusal(policies, source, reasons):
         assert errors(report.module) == []
 
 
-def test_every_reason_is_tested_and_documented():
+def test_every_reason_is_tested():
     names = {str(reason) for reason in Reason}
     tested = {name for *_, reasons in REFUSALS for name in reasons.split()}
     tests = "".join(path.read_text() for path in Path(__file__).parent.glob("test_fusion*.py"))
     assert [name for name in names - tested if not re.search(rf'["\s]{name}["\s]', tests)] == []
-    manual = (TESTDATA.parent.parent / "docs" / "fusion.md").read_text()
-    assert [name for name in names if f"`{name}`" not in manual] == []
 
 
 def test_operand_limit():

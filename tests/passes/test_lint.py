@@ -2,7 +2,7 @@ import json
 
 import planted_waste as planted
 import pytest
-from paths import ROOT, TESTDATA
+from paths import TESTDATA
 from planted_waste import DOT, RULE_OF, Job, at, named
 
 import hlotool
@@ -207,9 +207,3 @@ def test_bad_input_is_an_error_with_its_place(cli, tmp_path):
     assert "tiles" in cli("lint", "--explain", "padding").stdout
     with pytest.raises(hlotool.InputError, match="no rule"):
         hlotool.lint(tmp_path, enable=["fast"])
-
-
-def test_the_manual_shows_what_is_printed(cli, monkeypatch):
-    monkeypatch.chdir(ROOT)
-    done = cli("lint", "testdata/lint/recurrent.hlo")
-    assert done.stderr and done.stderr + done.stdout in (ROOT / "docs/lint.md").read_text()

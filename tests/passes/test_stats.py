@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from paths import TESTDATA
 
 import hlotool
 from hlotool.passes.analysis.memory import estimate
@@ -191,3 +192,8 @@ ROOT z = f32[8192,8192] negate(y), {line(4)}"""
     assert "roofline model" in text and "2.04 TB/s" in text
     with pytest.raises(hlotool.InputError, match="h100 or a100"):
         hlotool.stats(module(body), gpu="b200")
+
+
+def test_the_work_of_a_shard_map_is_not_called_the_whole_program_s(cli):
+    printed = cli("stats", TESTDATA / "devices/shard_map.hlo").stdout
+    assert "each shard_map counted for one device" in printed and "without flops" not in printed

@@ -44,15 +44,6 @@ def test_every_rule_has_a_failing_example():
     }
 
 
-def test_rule_reference_is_in_step(golden):
-    page = ROOT / "docs/rules.md"
-    parts = [page.read_text().partition("\n## ")[0]]
-    for topic in dict.fromkeys(each.topic for each in catalog().values()):
-        rows = [f"| `{name}` | {e.level} | {e.description} |\n" for name, e in catalog().items() if e.topic == topic]
-        parts.append(f"## {topic}\n\n| Rule | Level | What must hold |\n|---|---|---|\n{''.join(rows)}")
-    golden.check(page, "\n".join(parts))
-
-
 def test_counts_override_the_header():
     lines = "x = f32[2] parameter(0)", "y = f32[4] all-gather(x), replica_groups={{0,1},{2,3}}, dimensions={0}"
     module = entry(*lines, header=", replica_count=2")

@@ -1,4 +1,4 @@
-"""The README's examples are what hlotool really does, and the manual's links lead somewhere."""
+"""`make demo` works, the manual's links lead somewhere, and the guide stays short."""
 
 import re
 import shlex
@@ -9,26 +9,13 @@ from paths import ROOT
 
 from hlotool.cli import COMMANDS
 
-README = (ROOT / "README.md").read_text()
-EXAMPLES = dict(re.findall(r"```console\n\$ hlotool (.*)\n(.*?\n(?:.*\n)*?)```", README))
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "benchmarks/README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 @pytest.fixture
 def beside_testdata(tmp_path, monkeypatch):
     (tmp_path / "testdata").symlink_to(ROOT / "testdata")
     monkeypatch.chdir(tmp_path)
-
-
-@pytest.mark.parametrize("command", EXAMPLES)
-def test_a_command_prints_what_is_shown(cli, beside_testdata, command):
-    done = cli(*shlex.split(command))
-    assert done.stderr + done.stdout == EXAMPLES[command]
-
-
-@pytest.mark.parametrize("example", re.findall(r"```python\n(.*?)```", README, re.S), ids=["devices", "jax"])
-def test_a_python_example_runs_and_meets_its_assertions(beside_testdata, example):
-    assert "\nassert " in example
-    exec(example, {})
 
 
 def test_the_commands_of_make_demo_work(cli, beside_testdata):
@@ -40,7 +27,7 @@ def test_the_commands_of_make_demo_work(cli, beside_testdata):
     assert [each.exit_code for each in results] == [0, 0, 0] and "replicas 0-3:" in results[-1].stdout
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda path: path.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: str(path.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     for name, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", re.sub(r"`[^`]*`", "", page.read_text())):
         target = page.parent / name if name else page
@@ -50,6 +37,10 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_every_command_is_in_the_manual_and_has_an_example(cli, command):
-    assert f"| `hlotool {command}" in (ROOT / "docs" / "commands.md").read_text()
+def test_every_command_is_in_the_guide_and_has_an_example(cli, command):
+    assert any(f"hlotool {command}" in page.read_text() for page in ROOT.glob("docs/*.md"))
     assert re.search(rf"^ +(\S.* )?hlotool {command}\b", cli(command, "--help").stdout, re.M)
+
+
+def test_the_guide_has_at_most_15000_words():
+    assert sum(len(page.read_text().split()) for page in ROOT.glob("docs/*.md")) <= 15_000

@@ -3,6 +3,9 @@
 The threads of many blocks run together, as the elements of NumPy arrays. They part at a branch and join where they come
 to the same instruction. A shuffle needs its whole warp, and a barrier its whole block. An instruction that is not known
 here is an error, never skipped. This shows logic, and neither speed nor a fault of ptxas.
+
+It checks every access for bounds and alignment, shared memory for races, and shuffles and barriers for threads that
+never come. Its arithmetic follows the GPU's rules for NaN.
 """
 
 import re

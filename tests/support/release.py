@@ -229,7 +229,7 @@ def _is_documented(promise, manual_words):
 def pin(name):
     folder, checkout = RELEASES / name, Path(hlotool.__file__).parents[1]
     folder.mkdir(exist_ok=True)
-    manual = "".join(page.read_text() for page in [checkout / "README.md", *checkout.glob("docs/*.md")])
+    manual = "".join(page.read_text() for page in [checkout / "README.md", *checkout.glob("docs/**/*.md")])
     words = set(re.findall(r"\w+", " ".join(re.findall(r"```.*?```|`[^`\n]*`", manual, re.S))))
     kept = sorted(each for each in promises() if _is_documented(each, words))
     (folder / "promises.txt").write_text("".join(f"{line}\n" for line in kept))

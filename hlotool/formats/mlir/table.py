@@ -2,6 +2,10 @@
 
 An opcode is the op of the same name with `_` for `-`. An attribute keeps its name, and takes the codec of its
 `Syntax`. The computations that an op calls are its regions, in their declared order.
+
+An integer, a list of integers, a float, a flag, a string or a choice that has the same name in MLIR needs nothing. Any
+other attribute takes one line in `_FIELDS`: a codec, or the reason why there is none. Until it has that line, writing
+refuses it, and a test fails.
 """
 
 from collections.abc import Callable

@@ -1,6 +1,9 @@
 """Where each attribute of the opcode table lives in an HloInstructionProto, and how it is converted.
 
 An attribute of a plain kind whose name is also the proto field's needs no entry here.
+
+To add an attribute, declare its field in `schema.py`. If it has the attribute's name and a plain kind, that is all;
+otherwise add one line to `_PATHS`. A test fails for any attribute that has no place.
 """
 
 from collections.abc import Callable, Sequence

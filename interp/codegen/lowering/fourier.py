@@ -1,4 +1,8 @@
-"""Fourier transforms of any length and rank, in terms of the short, smooth ones that the kernel has."""
+"""Fourier transforms of any length and rank, in terms of the short, smooth ones that the kernel has.
+
+A length with a prime factor above 13 becomes a convolution of at least twice the length (Bluestein's algorithm).
+Threads share the signals of a batch, and the parts of a signal that is longer than 32,768 complex numbers.
+"""
 
 import math
 

@@ -90,6 +90,11 @@ class DryRun(NamedTuple):
         return sum(row.meetings * len(row.groups) for row in self.traffic)
 
     def to_json(self) -> dict[str, Any]:
+        """The `verdict`, and the traffic.
+
+        There are also `loops_end`, `replicas`, `partitions`, the count of `meetings`, `total_bytes` by opcode, every
+        row of `traffic` with its `groups`, `decisions`, `parting` and `warnings`.
+        """
         by_opcode: Counter[str] = Counter()
         for row in self.traffic:
             by_opcode[row.opcode] += row.total_bytes
