@@ -155,3 +155,15 @@ def test_the_command_writes_the_page_and_spares_its_input(cli, tmp_path):
     assert (tmp_path / "net.html").read_text() == hlotool.view(tmp_path / "net.hlo").html
     assert cli("view", tmp_path / "net.hlo", "-o", tmp_path / "net.hlo").exit_code == 2
     assert (tmp_path / "net.hlo").read_text() == layered(2)
+
+
+def test_a_large_module_without_a_schedule_is_linted_and_costed_but_has_no_memory_chart():
+    lines = [f"v{number + 1} = f32[8] negate(v{number})" for number in range(2100)]
+    shown = parts(hlotool.parse("\n".join(["v0 = f32[8] parameter(0)", *lines])))
+    assert shown["memory"]["chart"] is None and "hlotool stats estimates it" in str(shown["memory"])
+    assert "None, by verify and lint." in str(shown["findings"]) and "Kernels" in str(shown["costs"]["blocks"])
+
+
+def test_the_first_pass_of_a_dump_has_a_name():
+    (history,) = hlotool.Dump(TESTDATA / "examples/forecast_dump").histories
+    assert [history.pass_of(index) for index in (1, 2)] == ["pipeline-start", "algsimp"]
