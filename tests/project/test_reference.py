@@ -76,7 +76,7 @@ def signature(function):
     """Without annotations, whose text differs between versions of Python."""
     given = inspect.signature(function).parameters.values()
     bare = [each.replace(annotation=each.empty) for each in given if each.name not in ("self", "cls")]
-    return str(inspect.Signature(bare))
+    return re.sub(r"<function .*? at 0x\w+>", "...", str(inspect.Signature(bare)))
 
 
 def members(owner):
