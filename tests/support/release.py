@@ -240,6 +240,8 @@ def pin(name):
         assert done.exit_code == 0, done.output
     state = {"w": np.float32([1, 2]), "b": np.float32([5, 7])}
     hlotool.jax.save(folder / "saved", lambda state, x: {"y": state["w"] * x - state["b"]}, state, np.float32([3, 4]))
+    saved = folder / "saved/module.hlo"
+    saved.write_text(saved.read_text().replace(f"{Path(__file__).resolve().parents[2]}/", ""))  # paths in metadata
 
 
 if __name__ == "__main__":
