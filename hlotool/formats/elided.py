@@ -1,12 +1,12 @@
 """Values for the large constants that XLA's text leaves out, and writes as `{...}`."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from hlotool.ir import attrs as a
 from hlotool.ir.graph import Instruction, Module
-from hlotool.ir.literal import Literal
-from hlotool.ir.shape import compatible
+from hlotool.ir.literal import Literal, Scalar
+from hlotool.ir.shape import Shape, compatible
 
 Constant = Instruction[a.Constant]
 
@@ -70,3 +70,17 @@ def _by_shape(literals: Iterable[Literal]) -> dict[str, set[Literal]]:
 
 def _constants(module: Module) -> Iterator[Constant]:
     return (inst for inst in module.instructions() if inst.opcode == "constant")
+
+
+def with_made_up_values(module: Module, values_for: Callable[[Shape], Sequence[Scalar]]) -> Module:
+    """A copy in which each array that a `{...}` stands for, in a tuple too, has the values given for its shape."""
+
+    def fill(literal: Literal) -> Literal:
+        shape = literal.shape
+        if not literal.is_elided:
+            return literal
+        if shape.is_tuple:
+            return Literal(shape, (), tuple(map(fill, literal.elements or [Literal(x, None) for x in shape.elements])))
+        return Literal(shape, values_for(shape) if shape.is_array else ())
+
+    return with_constants(module, lambda inst: fill(inst.attrs.literal))

@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from hlotool.formats.elided import with_constants
+from hlotool.formats.elided import with_made_up_values
 from hlotool.interp.base.values import Array
 from hlotool.interp.reference.numbers import convert, widen
 from hlotool.ir.graph import Module
-from hlotool.ir.literal import Literal
 from hlotool.ir.types import ElementType
 
 
@@ -24,14 +23,6 @@ def placeholder_values(random: "np.random.Generator", dims: tuple[int, ...], ele
 def fill_elided(module: Module, seed: int = 0) -> Module:
     """The module with seeded values for each `{...}`: floats in [-1, 1), and integers 0 or 1, which suit an index."""
     random = np.random.default_rng(seed)
-
-    def fill(literal: Literal) -> Literal:
-        shape, element_type = literal.shape, literal.shape.element_type
-        if not literal.is_elided:
-            return literal
-        if shape.is_tuple:
-            return Literal(shape, (), tuple(map(fill, literal.elements or [Literal(x, None) for x in shape.elements])))
-        values = widen(placeholder_values(random, (shape.size,), element_type)).tolist() if shape.is_array else ()
-        return Literal(shape, values)
-
-    return with_constants(module, lambda inst: fill(inst.attrs.literal))
+    return with_made_up_values(
+        module, lambda shape: widen(placeholder_values(random, (shape.size,), shape.element_type)).tolist()
+    )

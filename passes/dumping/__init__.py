@@ -16,10 +16,9 @@ from itertools import cycle, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hlotool.formats.elided import elided_constants, with_constants
+from hlotool.formats.elided import elided_constants, with_made_up_values
 from hlotool.ir.errors import Diagnostic, HloError, InputError, UnsupportedError
 from hlotool.ir.graph import Module
-from hlotool.ir.literal import Literal
 from hlotool.passes.dumping.targets import target_config
 from hlotool.passes.export import to_mlir_with_notes
 from hlotool.passes.placing.placement import device_grid
@@ -56,7 +55,9 @@ def dump(module: Module, folder: Location, *, target: Location = "h100", every_p
     grid, is_per_device = device_grid(verified_for_passes(module))
     if is_per_device and grid.partitions > 1:
         raise InputError(f"{module.name} is partitioned already; give the module from before optimisation", module.span)
-    text, losses = to_mlir_with_notes(with_constants(module, lambda inst: _made_up(inst.attrs.literal)), "stablehlo")
+    # The values differ, since XLA would store one repeated number as a scalar.
+    filled = with_made_up_values(module, lambda shape: tuple(islice(cycle((1, 0, 0)), shape.size)))
+    text, losses = to_mlir_with_notes(filled, "stablehlo")
     if elided_constants(module):
         message = "the constants that the text leaves out get made-up values, so the dump's results mean nothing"
         losses = [*losses, Diagnostic(message, module.span, "not-carried", "warning")]
@@ -65,16 +66,6 @@ def dump(module: Module, folder: Location, *, target: Location = "h100", every_p
     done = dump_mlir(text, grid, folder, target, every_pass, free)
     kept = [each for each in losses if not any(what in each.message for what in _HARMLESS_LOSSES)]
     return done._replace(warnings=kept + done.warnings)
-
-
-def _made_up(literal: Literal) -> Literal:
-    """Values for an elided constant. They differ, since XLA would store one repeated number as a scalar."""
-    shape = literal.shape
-    if not literal.is_elided:  # an element of a tuple
-        return literal
-    if shape.is_tuple:
-        return Literal(shape, (), tuple(map(_made_up, literal.elements or [Literal(x, None) for x in shape.elements])))
-    return Literal(shape, tuple(islice(cycle((1, 0, 0)), shape.size)))
 
 
 def dump_mlir(
