@@ -38,11 +38,11 @@ format: $(DEV) $(JS_TOOLS)
 bench: install
 	$(BIN)/python benchmarks/speed.py
 
-# The tests that depend on JAX's version, on the newest. Give it a VENV of its own, and a PYTHON of 3.12 or later.
+# The tests that depend on the version of JAX or ml_dtypes, on the newest. Give it a VENV of its own, and a PYTHON of 3.12 or later.
 newest-jax: $(PRODUCT)
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --upgrade jax flatbuffers pytest pytest-xdist
 	$(BIN)/python -m pytest -q -rs -n auto --maxprocesses 8 tests/jax tests/project/test_keeping_up.py \
-		tests/project/test_guide.py
+		tests/project/test_guide.py tests/interp/test_element_types.py tests/formats/test_mlir_write.py
 
 # XLA:GPU without a GPU. Give it a VENV of its own: with the plugin installed, JAX looks for a GPU.
 dump-check: $(PRODUCT)

@@ -13,11 +13,18 @@ class FloatFormat(NamedTuple):
     has_infinity: bool = True
     has_nan: bool = True
     has_negative_zero: bool = True
+    has_sign: bool = True
 
 
 def _ieee(exponent: int, mantissa: int) -> FloatFormat:
     bias = (1 << exponent - 1) - 1
     return FloatFormat(exponent, mantissa, bias, math.ldexp(2 - 2.0**-mantissa, bias))
+
+
+def _unsigned(exponent: int, mantissa: int, largest: float) -> FloatFormat:
+    """A format for scales. Its one NaN has all bits set, and stands for negative numbers too."""
+    bias = (1 << exponent - 1) - 1
+    return FloatFormat(exponent, mantissa, bias, largest, has_infinity=False, has_negative_zero=False, has_sign=False)
 
 
 class ElementType(Enum):
@@ -48,7 +55,8 @@ class ElementType(Enum):
     F8E4M3B11FNUZ = ("f8e4m3b11fnuz", "float", 8, "float8_e4m3b11fnuz", FloatFormat(4, 3, 11, 30.0, False, True, False))
     F8E5M2 = ("f8e5m2", "float", 8, "float8_e5m2", _ieee(5, 2))
     F8E5M2FNUZ = ("f8e5m2fnuz", "float", 8, "float8_e5m2fnuz", FloatFormat(5, 2, 16, 57344.0, False, True, False))
-    F8E8M0FNU = ("f8e8m0fnu", "float", 8, "float8_e8m0fnu", FloatFormat(8, 0, 127, 2.0**127, False, True, False))
+    F8E5M3FNU = ("f8e5m3fnu", "float", 8, "float8_e5m3fnu", _unsigned(5, 3, 114688.0))
+    F8E8M0FNU = ("f8e8m0fnu", "float", 8, "float8_e8m0fnu", _unsigned(8, 0, 2.0**127))
     F16 = ("f16", "float", 16, "float16", _ieee(5, 10))
     BF16 = ("bf16", "float", 16, "bfloat16", _ieee(8, 7))
     F32 = ("f32", "float", 32, "float32", _ieee(8, 23))
@@ -74,6 +82,7 @@ class ElementType(Enum):
         self.is_integer = kind in ("signed", "unsigned")
         self.is_float = kind == "float"
         self.is_complex = kind == "complex"
+        self.is_unsigned_float = format is not None and not format.has_sign
 
     __hash__ = object.__hash__  # Enum's own is a Python function, and these are hashed in every hot loop
 

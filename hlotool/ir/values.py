@@ -90,6 +90,7 @@ class BlockScaling(Record):
     strides: tuple[int, ...] = ()
     steps: tuple[int, ...] = ()
     block_sizes: tuple[int, ...] = ()
+    scale_subdimensions: tuple[tuple[int, ...], ...] = ()  # for each dimension of the operand, those of the scales
 
 
 class BlockScalingConfig(Record):

@@ -200,7 +200,8 @@ def _read_block_scaling(scanner: Scanner) -> BlockScalingConfig:
     def read_side() -> BlockScaling:
         indices = dict.fromkeys(("scale_idx", "zero_idx"), scanner.integer)
         lists = dict.fromkeys(("strides", "steps", "block_sizes"), read_sizes)
-        return BlockScaling(**_read_parts(scanner, {**indices, **lists}))
+        subdimensions = {"scale_subdimensions": lambda: scanner.items(scanner.integers)}
+        return BlockScaling(**_read_parts(scanner, {**indices, **lists, **subdimensions}))
 
     return BlockScalingConfig(**_read_parts(scanner, {"lhs": read_side, "rhs": read_side}))
 
@@ -211,7 +212,10 @@ def _write_block_scaling(config: BlockScalingConfig) -> str:
         if side.zero_idx is not None:
             parts.append(f"zero_idx={side.zero_idx}")
         lists = {"strides": side.strides, "steps": side.steps, "block_sizes": side.block_sizes}
-        return " ".join(parts + [f"{key}={'x'.join(map(str, sizes))}" for key, sizes in lists.items() if sizes])
+        parts += [f"{key}={'x'.join(map(str, sizes))}" for key, sizes in lists.items() if sizes]
+        if side.scale_subdimensions:
+            parts.append(f"scale_subdimensions={braced(map(braced, side.scale_subdimensions))}")
+        return " ".join(parts)
 
     return _write_sides(config.lhs, config.rhs, write_side)
 

@@ -103,7 +103,8 @@ def _largest_code(type: ElementType) -> int:
 
 
 def _decode_small_float(code: Val, type: ElementType) -> Val:
-    format, sign_bit = type.format, 1 << type.bits - 1
+    format = type.format
+    sign_bit = 1 << type.bits - format.has_sign  # without a sign, this lies beyond the code
     if type is ElementType.F8E8M0FNU:
         return code.equals(255).select(math.nan, (code << 23).greatest(1 << 22).as_float())
     size = code & sign_bit - 1
@@ -114,7 +115,8 @@ def _decode_small_float(code: Val, type: ElementType) -> Val:
     if format.has_infinity:
         value = beyond.select((size << 23 - format.mantissa_bits | 0xFF << 23).as_float(), value)
     elif format.has_nan:
-        value = (beyond if format.has_negative_zero else code.equals(sign_bit)).select(math.nan, value)
+        takes_negative_zero = format.has_sign and not format.has_negative_zero
+        value = (code.equals(sign_bit) if takes_negative_zero else beyond).select(math.nan, value)
     return (value.bits() | (code & sign_bit) << 32 - type.bits).as_float()
 
 
@@ -128,6 +130,8 @@ def _encode_small_float(value: Val, type: ElementType) -> Val:
     # Adding a power of two whose last place is the smallest denormal makes the hardware do the rounding.
     shifter = value.like(2.0 ** (dropped + 1 - format.bias))
     code = (abs(value) < 2.0 ** (1 - format.bias)).select((abs(value) + shifter).bits() - shifter.bits(), normal)
+    if not format.has_sign:
+        return (value >= 0).select(code.least(largest + 1), largest + 1)
     sign = value.bits() >> 32 - type.bits & sign_bit
     if format.has_infinity:
         quiet_nan = largest + 1 | 1 << format.mantissa_bits - 1

@@ -8,12 +8,14 @@ import os
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
 _RANK_VARIABLES = ("PMI_RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK")
 _LOST_STATUS = 3
+_LAUNCHER_SECONDS = 10  # it takes milliseconds to answer, unless the machine is overloaded
 
 
 @contextmanager
@@ -56,4 +58,15 @@ def _watch(child: int, rank: str, goodbye: int, say: Callable[[str], None]) -> N
     how = f"exited with status {code}" if code >= 0 else f"was ended by signal {-code} ({signal.strsignal(-code)})"
     say(f"error: rank {rank} {how} in the middle of the run [rank-exit]")
     sys.stderr.flush()
+    _hang_up()
     os._exit(_LOST_STATUS)
+
+
+def _hang_up() -> None:
+    """Close the line to MPICH's launcher, and wait for it to end the job.
+
+    If it learns of a rank's exit before it sees that line close, it leaves the other ranks waiting for ever.
+    """
+    if line := os.environ.get("PMI_FD"):
+        os.close(int(line))
+        time.sleep(_LAUNCHER_SECONDS)

@@ -13,7 +13,7 @@ def placeholder_values(random: "np.random.Generator", dims: tuple[int, ...], ele
     """Floats in [-1, 1), and integers 0 or 1, which suit an index."""
     values: Array
     if element_type.is_float or element_type.is_complex:
-        values = random.uniform(0 if element_type is ElementType.F8E8M0FNU else -1, 1, dims)
+        values = random.uniform(0 if element_type.is_unsigned_float else -1, 1, dims)
         values = values + 1j * random.uniform(-1, 1, dims) if element_type.is_complex else values
     else:
         values = random.integers(0, 2, dims)

@@ -195,7 +195,7 @@ def _random(shape: Shape, generator: "np.random.Generator") -> Array:
     values: Array = generator.random(
         shape.size * (1 + element_type.is_complex), np.float64 if is_double else np.float32
     )
-    if element_type is not ElementType.F8E8M0FNU:  # which has no sign
+    if not element_type.is_unsigned_float:
         values *= 2
         values -= 1
     return values.view(dtype_of(element_type)) if element_type.is_complex else values

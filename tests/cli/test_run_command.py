@@ -9,8 +9,7 @@ import sys
 import numpy as np
 import pytest
 from pods import DEVICES, both_engines, module
-
-from hlotool.ir.types import ElementType
+from random_scope import HELD_TYPES
 
 SUM = DEVICES / "sum.hlo"
 SCALE = "x = f32[2] parameter(0)\nk = f32[] parameter(1)\nb = f32[2] broadcast(k)\nROOT y = f32[2] multiply(x, b)"
@@ -116,7 +115,7 @@ def test_inputs_from_files_and_literals(values):
     assert values(SCALE, "--input", "{1, 2}", "--fill", "ones") == [[1, 2]]
 
 
-@pytest.mark.parametrize("element_type", [each.text for each in ElementType if each.is_array])
+@pytest.mark.parametrize("element_type", [each.text for each in HELD_TYPES])
 def test_output_then_expect_and_input_for_every_type(run, element_type):
     source, two = identity(f"{element_type}[40]"), ("--replicas", 2)
     first = run(source, *two, "-o", "out.npz")

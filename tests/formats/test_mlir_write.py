@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from paths import ROOT
 from random_modules import failure, random_case
+from random_scope import HELD_TYPES
 
 import hlotool
 from hlotool.formats.mlir.table import DIALECTS, Fate, op_name, translation
@@ -95,7 +96,7 @@ def test_random_constants_come_back(type, count):
         f"return %c : {tensor} }}"
     )
     assert hlotool.from_mlir(hlotool.to_mlir(module)).entry.root.attrs == module.entry.root.attrs
-    if type.bits >= 8:
+    if type.bits >= 8 and type in HELD_TYPES:
         wanted = np.frombuffer(bytes.fromhex(digits), dtype_of(type))
         got = hlotool.compile(module, backend="numpy")()
         with np.errstate(invalid="ignore"):

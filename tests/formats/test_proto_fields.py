@@ -40,6 +40,7 @@ def read(message):
         (NEGATE, "sharding={mesh['a'=2], [{}], unreduced=max{'a'}}"),
         (CONVOLVE, "sparsity_config={rhs={sparsity=2x4 dimension=0 stride=1 idx=2}}"),
         (CONVOLVE, "block_scaling_config={lhs={scale_idx=2 zero_idx=0 strides=1x4 steps=1x1}}"),
+        (CONVOLVE, "block_scaling_config={lhs={scale_idx=2 strides=1x4 scale_subdimensions={{0},{1,2}}}}"),
         (
             "x = f32[2] parameter(0)\nr = s32[1] parameter(1)\ny = f32[2] collective-broadcast(x, r)",
             "has_dynamic_root=true",

@@ -4,12 +4,17 @@ import math
 import random
 from typing import NamedTuple
 
+import ml_dtypes
+import numpy as np
+
 from hlotool.ir.shape import braced, joined
-from hlotool.ir.types import TYPES_BY_TEXT, ElementType
+from hlotool.ir.types import ElementType
 
 T = ElementType
 COMMON = [T.F32] * 6 + [T.S32] * 3 + [T.F64, T.BF16, T.F16, T.PRED, T.S8, T.U8, T.S16, T.U16, T.U32, T.S64, T.U64]
-EVERY_TYPE = [each for each in TYPES_BY_TEXT.values() if each.is_array and each.bits > 1]
+# The newest types need an ml_dtypes that the oldest Python does not get.
+HELD_TYPES = [each for each in ElementType if hasattr(np, each.numpy_name) or hasattr(ml_dtypes, each.numpy_name)]
+EVERY_TYPE = [each for each in HELD_TYPES if each.bits > 1]
 INDEX_TYPES = [T.S32, T.S32, T.S64, T.U32, T.U64, T.S8, T.U8, T.S16]
 SIZES = [1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 13, 16, 17, 31, 33, 64, 67, 130, 257]
 LARGE_SIZES = [128, 256, 300, 513, 1031, 4099, 70001]  # for threads, tiles and sums in pieces
@@ -196,7 +201,7 @@ class Scope:
         return self.convert(self.like(x, "remainder", self.constant(T.S32, bound, x.dims)), type)
 
     def summable(self, x):
-        if x.type is T.F8E8M0FNU:
+        if x.type.is_unsigned_float:
             x = self.convert(x, T.F32)
         return self.whole(x, x.type) if x.type.is_float or x.type.is_complex else x
 

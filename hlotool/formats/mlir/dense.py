@@ -84,7 +84,7 @@ def _read_list(tokens: Tokens, shape: Shape, axis: int, values: list[Scalar]) ->
 def _read_plain_row(tokens: Tokens, element_type: ElementType) -> Sequence[Scalar]:
     """The quick way through a long list; empty where it needs a closer look."""
     found = tokens.peek(_PLAIN_ROW)
-    if not found or element_type is ElementType.F8E8M0FNU or not (element_type.is_float or element_type.is_integer):
+    if not found or element_type.is_unsigned_float or not (element_type.is_float or element_type.is_integer):
         return ()
     try:
         row: list[float] = list(map(float if element_type.is_float else int, found[1].split(",")))
@@ -141,7 +141,8 @@ def _from_bits(bits: int, element_type: ElementType) -> Scalar:
     format = element_type.format
     if not format.mantissa_bits:  # only powers of two, and no sign
         return math.nan if bits == 255 else math.ldexp(1, bits - format.bias)
-    exponent, mantissa = divmod(bits & (1 << element_type.bits - 1) - 1, 1 << format.mantissa_bits)
+    is_negative &= format.has_sign
+    exponent, mantissa = divmod(bits & (1 << element_type.bits - format.has_sign) - 1, 1 << format.mantissa_bits)
     sign = -1.0 if is_negative else 1.0
     if format.has_infinity and exponent == (1 << format.exponent_bits) - 1:
         return nan_with_payload(mantissa, format.mantissa_bits, is_negative) if mantissa else sign * math.inf
@@ -175,6 +176,8 @@ def decode_hex(digits: str, shape: Shape) -> Sequence[Scalar] | None:
 def _float_bits(value: float, element_type: ElementType) -> int:
     format, sign_bit = element_type.format, 1 << element_type.bits - 1
     sign = sign_bit if math.copysign(1, value) < 0 else 0
+    if not format.has_sign and not 0 <= value <= format.largest and not 0 < element_type.round(value) <= format.largest:
+        return (1 << element_type.bits) - 1
     value = abs(element_type.round(value))
     if not format.mantissa_bits:
         return math.frexp(value)[1] - 1 + format.bias if 0 < value <= format.largest and not sign else 255

@@ -164,15 +164,22 @@ def _write_sparsity(config: v.SparsityConfig) -> dict[str, Any]:
 def _read_block_scaling(message: Message) -> v.BlockScalingConfig | None:
     def read_side(side: Message) -> v.BlockScaling:
         zero = side.zero_idx if side.HasField("zero_idx") else None
-        return v.BlockScaling(side.scale_idx, zero, tuple(side.strides), tuple(side.steps), tuple(side.block_sizes))
+        strides, steps, block_sizes = map(tuple, (side.strides, side.steps, side.block_sizes))
+        subdimensions = tuple(tuple(each.dimensions) for each in side.scale_subdimensions)
+        return v.BlockScaling(side.scale_idx, zero, strides, steps, block_sizes, subdimensions)
 
     sides = {field.name: read_side(side) for field, side in message.ListFields()}
     return v.BlockScalingConfig(**sides) if sides else None
 
 
 def _write_block_scaling(config: v.BlockScalingConfig) -> dict[str, Any]:
-    sides = {"lhs": config.lhs, "rhs": config.rhs}
-    return {name: write_record("BlockScaling", side, side.field_names) for name, side in sides.items() if side}
+    def write_side(side: v.BlockScaling) -> Message:
+        message = write_record("BlockScaling", side, side.field_names[:-1])
+        for dimensions in side.scale_subdimensions:
+            message.scale_subdimensions.add(dimensions=dimensions)
+        return message
+
+    return {name: write_side(side) for name, side in (("lhs", config.lhs), ("rhs", config.rhs)) if side}
 
 
 def _read_statistics(message: Message) -> v.Statistics | None:

@@ -17,7 +17,7 @@ _ENUMS = {
     "PrimitiveType": """
         PRIMITIVE_TYPE_INVALID PRED S8 S16 S32 S64 U8 U16 U32 U64 F16 F32 F64 TUPLE OPAQUE_TYPE C64 BF16 TOKEN C128
         F8E5M2 F8E4M3FN S4 U4 F8E4M3B11FNUZ F8E5M2FNUZ F8E4M3FNUZ S2 U2 F8E4M3 F8E3M4 S1 U1 F4E2M1FN F8E8M0FNU BUFFER
-        F6E3M2FN F6E2M3FN""",
+        F6E3M2FN F6E2M3FN F8E5M3FNU""",
     "ProfileType": "INVALID WINDOW FLAG INTEGER",
     "ShardingType": "REPLICATED MAXIMAL TUPLE OTHER MANUAL UNKNOWN UNREDUCED",
     "ShardGroupType": "AS LIKE",
@@ -119,7 +119,7 @@ _MESSAGES = {
         s8s=15:bytes u16s=16:bytes s16s=17:bytes c128s=18:double* f8e5m2s=19:bytes f8e4m3fns=20:bytes s4s=21:bytes
         u4s=22:bytes f8e4m3b11fnuzs=23:bytes f8e5m2fnuzs=24:bytes f8e4m3fnuzs=25:bytes s2s=26:bytes u2s=27:bytes
         f8e4m3s=28:bytes f8e3m4s=29:bytes s1s=30:bytes u1s=31:bytes f4e2m1fns=32:bytes f8e8m0fnus=33:bytes
-        dynamic_sizes=34:int32* f6e3m2fns=35:bytes f6e2m3fns=36:bytes""",
+        dynamic_sizes=34:int32* f6e3m2fns=35:bytes f6e2m3fns=36:bytes f8e5m3fnus=37:bytes""",
     # Ours: LiteralProto's packed lists of fixed width, seen as the bytes that they are on the wire.
     "PackedLists": "preds=2:bytes f32s=8:bytes f64s=9:bytes c64s=12:bytes c128s=18:bytes",
     # Attributes
@@ -154,7 +154,10 @@ _MESSAGES = {
     "SparsityConfig": "lhs=1:TensorSparsity rhs=2:TensorSparsity",
     "TensorSparsity": "num_non_zero=1 block_size=2 dimension=3 stride=4 idx=5:int32",
     "BlockScalingConfig": "lhs=1:BlockScaling rhs=2:BlockScaling",
-    "BlockScaling": "scale_idx=1:int32 zero_idx=2:int32? strides=3:int64* steps=4:int64* block_sizes=5:int64*",
+    "BlockScaling": """
+        scale_idx=1:int32 zero_idx=2:int32? strides=3:int64* steps=4:int64* block_sizes=5:int64*
+        scale_subdimensions=6:ScaleSubdimensions*""",
+    "ScaleSubdimensions": "dimensions=1:int64*",
     "ShuffleMode": "rotate=1:Rotation",
     "Rotation": "shifts=1:int64*",
     "StringMap": "map=1:StringEntry*",

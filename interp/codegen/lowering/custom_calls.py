@@ -35,6 +35,7 @@ TARGETS: dict[str, Target] = {
     "cpu_csr_sparse_dense_ffi": (_csr_product, (4,)),
     "cu_threefry2x32_ffi": (_threefry, (4,)),
     "hip_threefry2x32_ffi": (_threefry, (4,)),
+    "oneapi_threefry2x32_ffi": (_threefry, (4,)),
 }
 
 

@@ -61,6 +61,7 @@ TARGETS: dict[str, Kernel] = {
     **_named(("ApproxTopK", "PartialReduce"), approx_top_k),
     **_named(("TopK", "mhlo.topk"), exact_top_k),
     **_named(("cu_threefry2x32", "cu_threefry2x32_ffi", "hip_threefry2x32", "hip_threefry2x32_ffi"), threefry),
+    "oneapi_threefry2x32_ffi": threefry,
     "PadToStatic": pad_to_static,
     "SliceToDynamic": slice_to_dynamic,
     "mhlo.erf": lambda inst, x: erf(doubles(x)),

@@ -164,5 +164,6 @@ TARGETS: dict[str, Kernel] = {
     "hip_cholesky_update_ffi": cholesky_update,
     "hip_lu_pivots_to_permutation": pivots_to_permutation,
     "hip_tridiagonal_solve_perturbed": perturbed_gtsv,
+    "oneapi_lu_pivots_to_permutation": pivots_to_permutation,
     "tridiagonal_solve_perturbed_ffi": perturbed_gtsv,
 }

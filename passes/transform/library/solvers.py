@@ -1,4 +1,4 @@
-"""jaxlib's calls of cuSOLVER and hipSOLVER, as its calls of LAPACK, which every engine knows."""
+"""jaxlib's calls of cuSOLVER, hipSOLVER and oneMKL, as its calls of LAPACK, which every engine knows."""
 
 from collections.abc import Callable, Sequence
 
@@ -127,5 +127,6 @@ _AFTER_PREFIX: dict[str, Expansion] = {
     "solver_sytrd_ffi": _same_as("sytrd", _triangle),
     "sparse_gtsv2_ffi": _gtsv,
 }
-EXPANSIONS = {prefix + name: expansion for prefix in ("cu", "hip") for name, expansion in _AFTER_PREFIX.items()}
+_PLATFORMS = ("cu", "hip", "oneapi")
+EXPANSIONS = {prefix + name: expansion for prefix in _PLATFORMS for name, expansion in _AFTER_PREFIX.items()}
 EXPANSIONS["__cusolver$cholesky"] = _xla_cholesky
