@@ -37,8 +37,13 @@ def _compare(x: Number, y: Number, type: ElementType, direction: str, total: boo
 def _divide(x: Val, y: Val, type: ElementType, remainder: bool) -> Val:
     by_zero = y.equals(0)
     unsafe = by_zero | (x.equals(type.limits[0]) & y.equals(-1)) if type.is_signed else by_zero
-    opcode = ("s" if type.is_signed else "u") + ("rem" if remainder else "div")
-    return by_zero.select(x if remainder else -1, x.binary(opcode, unsafe.select(1, y)))
+    sign, divisor = "s" if type.is_signed else "u", unsafe.select(1, y)
+    if divisor.lanes == 1 or y.is_constant or type.bits > 32:
+        return by_zero.select(x if remainder else -1, x.binary(sign + ("rem" if remainder else "div"), divisor))
+    # Processors divide integers one at a time, and floats a vector at a time. These never round to a whole number.
+    exact = "float" if type.bits <= 16 else "double"
+    quotient = (x.cast(f"{sign}itofp", exact) / divisor.cast(f"{sign}itofp", exact)).cast(f"fpto{sign}i", x.scalar)
+    return by_zero.select(x, x - quotient * divisor) if remainder else by_zero.select(-1, quotient)
 
 
 def _integer_power(x: Val, y: Val, type: ElementType) -> Val:

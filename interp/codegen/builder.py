@@ -20,17 +20,23 @@ from hlotool.interp.codegen.nodes import (
     along,
     scalar_behind,
 )
+from hlotool.interp.codegen.processor import Processor
 from hlotool.ir.graph import Inst
 from hlotool.ir.types import ElementType
 from hlotool.ir.values import PadDim
 
 # Up to this many elements, a pad or concatenate selects among its operands in any dimension.
 _SELECT_ANYWHERE = 64
+_MOST_SELECTED = 8  # parts of a concatenation
+_MOST_STACKED = 4  # large parts. A kernel that reads them on the fly holds the code of each
+_LEAST_STACKED_RUN = 32  # elements between two choices of a part
+_LEAST_MASKED_ROW = 16
+_LEAST_INTERLEAVED = 2048  # elements, from which vectors reach across a short last dimension
 
 
 class LoweringBuilder:
-    def __init__(self, panel_bytes: int = 0, uncut: Container[str] = ()) -> None:
-        self.panel_bytes = panel_bytes  # the width of the matrix kernel's panels, if it can be given them ready
+    def __init__(self, processor: Processor, uncut: Container[str] = ()) -> None:
+        self.processor = processor
         self.uncut = uncut  # opcodes whose long reductions stay in one piece, for a GPU to cut its own way
         self.entry = self.region = Region()
         self.inst: Inst | None = None
@@ -145,6 +151,11 @@ class LoweringBuilder:
             return self.view(source.operands[0], dims, inner)
         if not indices and dims == source.dims and axes == identity_axes(dims):
             return source
+        if source.op == "concatenate" and _is_interleaved(source.dims, source.operands, source.axis):
+            picked = axes[source.axis]
+            if not picked.steps and picked.dynamic is None:
+                within = (Axis() if at == source.axis else axis for at, axis in enumerate(axes))
+                return self.view(source.operands[picked.offset], dims, within, indices)
         if source.op == "constant" and source.dims and not indices and math.prod(dims) == 1:
             return self.constant(self.array_of(source)[tuple(axis.offset for axis in axes)].reshape(dims), source.type)
         if not source.size:
@@ -193,7 +204,8 @@ class LoweringBuilder:
         padded = [axis for axis in range(len(dims)) if kept[axis] != dims[axis]]
         if not padded:
             return source
-        if _selects_well(dims, padded[-1]):
+        is_thin = 4 * source.size >= 3 * math.prod(dims) and not any(edge.interior for edge in padding)
+        if selects_well(dims, padded[-1]) or (is_thin and self._masks_well(dims, source.type)):
             return self.node("pad", source.type, dims, (source, value), tuple(places))
         return self.update([self.splat(value, dims)], [source], (), Update(tuple(places)))[0]
 
@@ -203,7 +215,7 @@ class LoweringBuilder:
         parts = [part for part in parts if part.size]
         if len(parts) < 2:
             return parts[0] if parts else self.node("empty", first.type, dims)
-        if _selects_well(dims, axis) and len(parts) <= (8 if math.prod(dims) <= _SELECT_ANYWHERE else 2):
+        if self._is_joined_on_the_fly(dims, parts, axis):
             return self.node("concatenate", first.type, dims, parts, axis)
         result, offset = self.node("empty", first.type, dims), 0
         for part in parts:
@@ -211,6 +223,21 @@ class LoweringBuilder:
             (result,) = self.update([result], [part], (), Update(axes))
             offset += part.dims[axis]
         return result
+
+    def _masks_well(self, dims: Dims, type: ElementType) -> bool:
+        """Whether rows are long enough to be read with the lanes beyond their ends masked off."""
+        return type.bytes in self.processor.masked_bytes and not type.is_complex and dims[-1] >= _LEAST_MASKED_ROW
+
+    def _is_joined_on_the_fly(self, dims: Dims, parts: Sequence[Node], axis: int) -> bool:
+        """Otherwise a concatenation is written to memory part by part."""
+        size = math.prod(dims)
+        if size <= _SELECT_ANYWHERE or _is_interleaved(dims, parts, axis):
+            return len(parts) <= _MOST_SELECTED
+        if selects_well(dims, axis):
+            return len(parts) <= (_MOST_STACKED if math.prod(dims[axis + 1 :]) >= _LEAST_STACKED_RUN else 2)
+        # Each part is then computed for every lane, which only a view, or most of the array, is worth.
+        are_cheap = all(part.op == "view" or 4 * part.size >= 3 * size for part in parts)
+        return len(parts) <= 3 and are_cheap and axis == len(dims) - 1 and self._masks_well(dims, parts[0].type)
 
     def update(self, bases: Sequence[Node], values: Sequence[Node], indices: Sequence[Node], how: Update) -> list[Node]:
         if not values[0].size or not bases[0].size:
@@ -241,9 +268,14 @@ def reachable(roots: Iterable[Node]) -> list[Node]:
     return list(order)
 
 
-def _selects_well(dims: Dims, axis: int) -> bool:
+def selects_well(dims: Dims, axis: int) -> bool:
     """Whether choosing a source by the position along an axis leaves whole vectors to load."""
     return math.prod(dims[axis + 1 :]) >= 8 or math.prod(dims) <= _SELECT_ANYWHERE
+
+
+def _is_interleaved(dims: Dims, parts: Sequence[Node], axis: int) -> bool:
+    """Whether a large concatenation takes one element from each part in turn, as a stack of coordinates does."""
+    return math.prod(dims[axis:]) == len(parts) and math.prod(dims) >= _LEAST_INTERLEAVED
 
 
 def _substitute(inner: Axis, outer: Sequence[Axis]) -> Axis:

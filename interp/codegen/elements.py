@@ -116,7 +116,7 @@ class Elements:
             self.make("modulo", index.type, [index], divisor, divisor - 1)
         )
 
-    def _clamped(self, index: Expr, limit: int) -> Affine:
+    def _clamped(self, index: Expr, limit: int, op: str = "clamped") -> Affine:
         if index.op == "constant" and index.type.bits >= 8:
             return Affine(min(max(int.from_bytes(index.data, "little", signed=index.type.is_signed), 0), limit))
         if index.op == "index":
@@ -125,7 +125,7 @@ class Elements:
                 return Affine(*index.data)
             if high <= 0 or low >= limit:
                 return Affine(0 if high <= 0 else limit)
-        return Affine.of(self.make("clamped", S32 if limit < 1 << 31 else S64, [index], limit, limit))
+        return Affine.of(self.make(op, S32 if limit < 1 << 31 else S64, [index], limit, limit))
 
     def within(self, index: Expr, limit: int) -> Expr:
         """Whether an integer of any type is from 0 to the limit."""
@@ -139,13 +139,13 @@ class Elements:
             shifted, limit = coordinate.shifted(-axis.offset), (size - 1) * step
             if shifted.bounds[0] < 0 or shifted.bounds[1] > limit:
                 tests.append(self.within(self.index(shifted), limit))
-            place, between = self._divided(self._clamped(self.index(shifted), limit), step)
+            place, between = self._divided(self._clamped(self.index(shifted), limit, "confined"), step)
             if between != Affine():
                 tests.append(self.within(self.index(between), 0))
             located.append(self._clamped(self.index(place), size - 1))
         found = self.value(source, Position.at(source.dims, located))
         for test in tests:
-            found = self.make("select", node.type, [test, found, self.value(filler, Position((), Affine(), ()))])
+            found = self.make("piece", node.type, [test, found, self.value(filler, Position((), Affine(), ()))])
         return found
 
     def _concatenated(self, node: Node, position: Position) -> Expr:
@@ -155,10 +155,10 @@ class Elements:
             shifted, limit = along.shifted(-start), part.dims[axis] - 1
             start += limit + 1
             if shifted.bounds[1] >= 0 and shifted.bounds[0] <= limit:
-                coordinates[axis] = self._clamped(self.index(shifted), limit)
+                coordinates[axis] = self._clamped(self.index(shifted), limit, "confined")
                 value = self.value(part, Position.at(part.dims, list(coordinates)))
                 found = (
-                    self.make("select", node.type, [self.within(self.index(shifted), limit), value, found])
+                    self.make("piece", node.type, [self.within(self.index(shifted), limit), value, found])
                     if found
                     else value
                 )

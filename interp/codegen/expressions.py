@@ -7,12 +7,16 @@ from typing import Any, NamedTuple
 from hlotool.ir.types import ElementType
 
 _SERIALS = itertools.count()
+_BOOKKEEPING = frozenset(["variable", "constant", "argument", "index", "copy", "clamped", "confined", "within"])
 
 
 class Expr:
     """One of: variable (data: extent), index (an `Affine`), load (a node and an `Affine`), constant (bytes),
-    argument (a number), quotient and modulo (a divisor), clamped and within (a limit), or an elementwise op.
+    argument (a number), quotient and modulo (a divisor), clamped, confined and within (a limit), piece, or an
+    elementwise op.
 
+    A piece is a select between the parts of a pad or a concatenation. A confined index is a clamped one into such
+    a part: where it has to be clamped, what is read there is never selected.
     Where an expression is a term of an `Affine`, it lies between 0 and `high`.
     """
 
@@ -31,6 +35,15 @@ class Expr:
     @property
     def affine(self) -> "Affine | None":
         return self.data if self.op == "index" else self.data[1] if self.op == "load" else None
+
+    @property
+    def is_bookkeeping(self) -> bool:
+        """Whether it neither loads nor computes an element."""
+        return self.op in _BOOKKEEPING
+
+    @property
+    def is_arithmetic(self) -> bool:
+        return self.op != "load" and not self.is_bookkeeping
 
     @property
     def children(self) -> tuple["Expr", ...]:

@@ -47,7 +47,8 @@ _LN2 = {"float": (355 / 512, math.log(2) - 355 / 512), "double": (2977044471 / 2
 _LOG2_OF_E_LESS_1_5 = -0.05730495911103659
 _MANTISSA_AND_BIAS = {"float": (23, 127), "double": (52, 1023)}
 
-# Their names in the C library, which computes in f64 what has no vector form, and the sines of huge angles.
+# Their names in the C library, which computes in f64 what has no vector form, the sines of huge angles,
+# and the remainders of huge quotients.
 C_NAMES = {
     "acos": "acos", "acosh": "acosh", "asin": "asin", "asinh": "asinh", "atan": "atan", "atan2": "atan2",
     "atanh": "atanh", "cbrt": "cbrt", "cosh": "cosh", "cosine": "cos", "erf": "erf", "power": "pow",
@@ -274,6 +275,18 @@ def _power(base: Val, exponent: Val) -> Val:
     return (exponent.equals(0.0) | base.equals(1.0)).select(1.0, result)
 
 
+def _remainder(x: Val, y: Val) -> Val:
+    """Exact. A rounded quotient is at most one too large, and either way a fused multiply-add loses no bit."""
+    size, step = abs(x), abs(y)
+    times = (size / step).intrinsic("floor")
+    rest = (-times).intrinsic("fma", step, size)
+    result = Variable((rest < 0.0).select(rest + step, rest).intrinsic("copysign", x))
+    is_unusual = ~((times < 2.0 ** _MANTISSA_AND_BIAS[x.scalar][0]) & (step < math.inf))
+    with x.function.when(is_unusual.any()):
+        result.set(is_unusual.select(_from_c_library("fmod", x, y), result.get()))
+    return result.get()
+
+
 def _from_c_library(name: str, *arguments: Val) -> Val:
     function, result = arguments[0].function, Variable(arguments[0])
     with function.loop(0, arguments[0].lanes) as lane:
@@ -300,6 +313,7 @@ _ANY_WIDTH: dict[str, Callable[..., Val]] = {
     "log-plus-one": _log1p,
     "log2": _log2,
     "logistic": _logistic,
+    "remainder": _remainder,
     "sine": lambda x: _circular("sin", x),
     "sinh": lambda x: _hyperbolic(x, is_sine=True),
     "tan": lambda x: _circular("tan", x),

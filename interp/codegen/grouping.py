@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from hlotool.interp.codegen.builder import selects_well
 from hlotool.interp.codegen.nodes import IN_MEMORY, WHOLE_OPS, Node, Region, is_alias, storage_of, view_strides
 from hlotool.interp.codegen.ordering import regions_of, schedule
 from hlotool.interp.codegen.weights import MOST_REREADS, is_unpacked
@@ -138,6 +139,8 @@ class Grouping:
             return True  # in a loop too: memory is slower than this arithmetic
         if any(use.kernel.region is not node.region for use in uses):
             return False  # it was hoisted out of a loop, or is shared with a branch
+        if _is_masked(node) and not all(map(_reads_along_rows, uses)):
+            return False
         return self._is_cheaper_than_storing(node, uses)
 
     def _is_cheaper_than_storing(self, node: Node, uses: list[_Use]) -> bool:
@@ -185,7 +188,10 @@ class Grouping:
             if keeps_position:
                 self._uses[operand] += uses
             else:
-                self._uses[operand] += (use._replace(path=(*(use.path or ()), node, index)) for use in uses)
+                share = _share_of(operand, node)
+                self._uses[operand] += (
+                    _Use(use.kernel, (*(use.path or ()), node, index), int(use.reads * share)) for use in uses
+                )
 
     def _feed_whole(self, node: Node, kernel: Kernel) -> None:
         if node.op in ("reduce", "cumulative"):
@@ -217,6 +223,27 @@ class Grouping:
         assert loop.condition
         before = (each for each in (*loop.condition_effects, loop.condition) if each.region is loop)
         return max((self._positions[each] for each in before), default=-1)
+
+
+def _is_masked(node: Node) -> bool:
+    """Whether a pad or a concatenation has edges within its vectors."""
+    if node.op not in ("pad", "concatenate"):
+        return False
+    joined = [at for at, size in enumerate(node.operands[0].dims) if size != node.dims[at]]
+    return not selects_well(node.dims, joined[-1])
+
+
+def _reads_along_rows(use: _Use) -> bool:
+    views = (each for each in use.path or () if isinstance(each, Node) and each.op == "view")
+    return all(view_strides(view)[1][-1:] == [1] and len(view.operands) == 1 for view in views)
+
+
+def _share_of(operand: Node, node: Node) -> float:
+    """For what share of a node's elements an operand is computed."""
+    if node.op not in ("pad", "concatenate") or not operand.dims:
+        return 1
+    is_skipped_elsewhere = not _is_masked(node) or 4 * operand.size >= 3 * node.size
+    return operand.size / node.size if is_skipped_elsewhere else 1
 
 
 def _reading(sources: set[Node], nodes: Iterable[Node]) -> Iterator[Node]:

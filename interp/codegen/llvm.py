@@ -18,6 +18,7 @@ BITS = {
     "i64": 64,
     "i128": 128,
     "half": 16,
+    "bfloat": 16,
     "float": 32,
     "double": 64,
     "ptr": 64,
@@ -67,6 +68,10 @@ class Val:
     @property
     def is_float(self) -> bool:
         return self.scalar in ("float", "double", "half")
+
+    @property
+    def is_constant(self) -> bool:
+        return not self.ref.startswith("%")
 
     @property
     def suffix(self) -> str:
@@ -186,6 +191,11 @@ class Val:
     def bits(self) -> "Val":
         return self.cast("bitcast", f"i{BITS[self.scalar]}")
 
+    def recut(self, scalar: str) -> "Val":
+        """The same bits as lanes of another width."""
+        lanes = self.lanes * BITS[self.scalar] // BITS[scalar]
+        return self.function.emit(scalar, lanes, f"bitcast {self} to {type_text(scalar, lanes)}")
+
     def as_float(self) -> "Val":
         return self.cast("bitcast", {16: "half", 32: "float", 64: "double"}[BITS[self.scalar]])
 
@@ -245,6 +255,11 @@ class Val:
         unused = Val(self.function, scalar, self.lanes, "poison")
         arguments = [self, self.function.const("i32", align), self.function.const("i1", 1, self.lanes), unused]
         return self.function.call(f"llvm.masked.gather.{unused.suffix}.{self.suffix}", scalar, arguments, self.lanes)
+
+    def load_where(self, mask: "Val", scalar: str) -> "Val":
+        """Neighbours, with zeros for those that the mask leaves out. Their addresses need not be valid."""
+        zeros, align = self.function.const(scalar, 0, mask.lanes), self.function.const("i32", BITS[scalar] // 8)
+        return self.function.call(f"llvm.masked.load.{zeros.suffix}.p0", scalar, [self, align, mask, zeros], mask.lanes)
 
     def store(self, value: "Val") -> None:
         self.function.line(f"store {value}, {self}, align {max(BITS[value.scalar] // 8, 1)}")

@@ -17,6 +17,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple, cast
 
+from hlotool.interp.codegen.processor import WordProduct
 from hlotool.ir.graph import Inst
 from hlotool.ir.types import ElementType
 
@@ -200,6 +201,7 @@ class Matmul(NamedTuple):
 
     With `in_panels`, b is instead [batch, panel, k, a panel's n], padded to whole panels.
     b may have a narrower type than c, and so may a, if its k is contiguous.
+    With `words`, a and b hold the words of that product. For bf16, a third operand says whether no denormal can arise.
     """
 
     a_offset: int
@@ -211,6 +213,7 @@ class Matmul(NamedTuple):
     b_depth: Extents
     columns: int
     in_panels: bool = False
+    words: WordProduct | None = None
 
 
 def merged_extents(dims: Sequence[int], strides: Sequence[int]) -> Extents:
@@ -244,6 +247,23 @@ def is_alias(node: Node) -> bool:
     offset, strides = view_strides(node)
     pairs = zip(node.dims, strides, strides_of(node.dims), strict=True)
     return offset == 0 and all(size == 1 or stride == dense for size, stride, dense in pairs)
+
+
+def permutation_of(node: Node) -> list[int] | None:
+    """If a node only transposes its operand, the operand's dimension behind each of its own."""
+    if node.op != "view" or len(node.operands) > 1 or sorted(node.dims) != sorted(node.operands[0].dims):
+        return None
+    source, behind = node.operands[0], {}
+    for at, axis in enumerate(node.axes):
+        if axis.steps:
+            ((dimension, step), *others) = axis.steps
+            if others or step != 1 or node.dims[dimension] != source.dims[at]:
+                return None
+            behind[dimension] = at
+    single = iter(at for at, size in enumerate(source.dims) if size == 1)
+    if len(behind) != sum(size > 1 for size in node.dims):
+        return None
+    return [behind[at] if at in behind else next(single) for at in range(len(node.dims))]
 
 
 def storage_of(node: Node) -> Node:

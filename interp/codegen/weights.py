@@ -16,7 +16,8 @@ def is_widening(node: Node) -> bool:
     if old in (ElementType.BF16, ElementType.F16):
         return new in (ElementType.F32, ElementType.F64)
     holds_all = new.is_float or (new.is_integer and new.is_signed)
-    return old.is_integer and 4 <= old.bits <= 8 and new.bits >= 16 and holds_all
+    is_short = old is ElementType.S16 and new.is_integer and new.bits > 16
+    return holds_all and (is_short or (old.is_integer and 4 <= old.bits <= 8 and new.bits >= 16))
 
 
 def _is_spread(node: Node) -> bool:

@@ -74,7 +74,7 @@ def build(
         phases[title] = time.perf_counter() - start
 
     with phase("lower"):
-        parameters, entry = part[1] if part else lower(module, target.panel_bytes, only)
+        parameters, entry = part[1] if part else lower(module, target.processor, only)
     with phase("plan"):
         schedule = Schedule(entry, target)
         buffers = Buffers(schedule, parameters)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import llvmlite.binding as llvm
 
 from hlotool.interp.base.system import usable_cores
+from hlotool.interp.codegen.processor import Processor, WordProduct
 
 _NEEDING_AVX = ("avx", "f16c", "fma", "xop", "vaes", "vpclmulqdq", "sha512", "sm3", "sm4")
 
@@ -25,6 +26,10 @@ class Target(NamedTuple):
         return self.triple.startswith("x86")
 
     @property
+    def is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
+    @property
     def vector_bytes(self) -> int:
         return 64 if self.has("avx512f") else 32 if self.has("avx") else 16
 
@@ -39,7 +44,19 @@ class Target(NamedTuple):
 
     @property
     def converts_half(self) -> bool:
-        return self.has("f16c") or self.triple.startswith(("aarch64", "arm64"))
+        return self.has("f16c") or self.is_arm
+
+    @property
+    def processor(self) -> Processor:
+        has_product = {
+            WordProduct.MIXED_BYTES: self.has("avx512vnni") or self.has("avxvnni"),
+            WordProduct.SIGNED_BYTES: self.is_arm and self.has("dotprod"),
+            WordProduct.SHORTS: self.is_x86,
+            # Only AMD's processors, which alone have SSE4a, take less time for it than for two multiply-adds.
+            WordProduct.BFLOATS: self.has("avx512bf16") and self.has("sse4a"),
+        }
+        masked = (1, 2, 4, 8) if self.has("avx512bw") else (4, 8) if self.has("avx") else ()
+        return Processor(self.panel_bytes, tuple(kind for kind in WordProduct if has_product[kind]), masked)
 
 
 def _features(cpu: str) -> str:

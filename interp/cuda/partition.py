@@ -13,6 +13,7 @@ from hlotool.interp.codegen.lowering import elementwise, movement
 from hlotool.interp.codegen.lowering.module import ARRAY_RULES, lower
 from hlotool.interp.codegen.nodes import Graph, Node, Region, maker_of, values_made_by
 from hlotool.interp.codegen.ordering import regions_of, schedule
+from hlotool.interp.codegen.processor import Processor
 from hlotool.interp.cpu.target import host_target
 from hlotool.interp.cuda.abilities import has_kernel
 from hlotool.interp.cuda.allreduce import folds_on_gpu
@@ -76,7 +77,8 @@ def partition(module: Module) -> tuple[list[Node], PlacedBlock]:
     """Lower a module, and return the arrays among its parameters and the steps of its entry."""
     if needs_the_reference(module):
         raise UnsupportedError("the cuda backend needs static shapes and no buffer types", rule="cuda")
-    parameters, entry = lower(module, host_target().panel_bytes, uncut=_GPU_OPCODES)
+    # Matrix products stay on the host, and pads may go to the GPU, which has no masked loads.
+    parameters, entry = lower(module, Processor(host_target().panel_bytes), uncut=_GPU_OPCODES)
     return parameters, _Partitioner(entry).whole(entry)
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 from hlotool.interp.codegen import arithmetic, numbers
 from hlotool.interp.codegen.emitter import Emitter
 from hlotool.interp.codegen.expressions import Affine, Expr, walk
+from hlotool.interp.codegen.lanes import Lanes
 from hlotool.interp.codegen.llvm import BITS, Function, Unit, Val, type_text
 from hlotool.interp.codegen.nodes import Node
 from hlotool.interp.codegen.numbers import Number
@@ -18,7 +19,6 @@ BLOCK = 256  # threads, in every kernel
 WIDEST = 16  # bytes in one load or store; every array starts at a multiple of it
 
 _BASIC = frozenset(["add", "subtract", "multiply", "divide"])
-_NOT_ARITHMETIC = frozenset(["variable", "constant", "argument", "load", "index", "copy", "clamped", "within"])
 
 T = TypeVar("T")
 
@@ -72,8 +72,11 @@ class WideEmitter(Emitter):
     """A GPU moves a vector in one access only if it is known to be aligned, and has no gather."""
 
     def _alignment(self, offset: Affine, type: ElementType) -> int:
-        assert self._along
-        return alignment(offset, type.bytes, self._along, self._lanes, self._variables)
+        assert self._lanes.along
+        return alignment(offset, type.bytes, self._lanes.along, self._lanes.total, self._variables)
+
+    def _stride(self, offset: Affine) -> int | None:
+        return offset.stride(self._lanes.along) if self._lanes.along and self._varying else 0
 
     def _compute(self, expr: Expr) -> Number:
         if expr.type is ElementType.F16 and expr.op in _BASIC:
@@ -91,7 +94,7 @@ class WideEmitter(Emitter):
         return (result,)
 
     def load(self, node: Node, type: ElementType, offset: Affine) -> Number:
-        stride, scalar, lanes = self._stride(offset), numbers.memory_type(type), self._lanes
+        stride, scalar, lanes = self._stride(offset), numbers.memory_type(type), self._lanes.total
         if stride == 0:
             return super().load(node, type, offset)
         first = self._pointer_to(node).at(scalar, self._first_lane(offset))
@@ -110,7 +113,7 @@ class WideEmitter(Emitter):
         if self._stride(offset) == 0:
             self._address(node, offset).store(numbers.encode(number[0], node.type))
         elif self._stride(offset) == 1:
-            raw = numbers.encode(number[0], node.type).splat(self._lanes)
+            raw = numbers.encode(number[0], node.type).splat(self._lanes.total)
             self._function.line(
                 f"store {raw}, {self._address(node, offset)}, align {self._alignment(offset, node.type)}"
             )
@@ -140,7 +143,7 @@ class Thread:
         )
 
     def emitter(self, variables: Mapping[Expr, Val], along: Expr | None = None, lanes: int = 1) -> Emitter:
-        return WideEmitter(self.function, self._pointers.__getitem__, variables, along, lanes)
+        return WideEmitter(self.function, self._pointers.__getitem__, variables, Lanes(along, lanes))
 
     def counted(self, loops: Sequence[Loop], flat: Val) -> dict[Expr, Val]:
         """The values of nested loops at one of their steps."""
@@ -187,5 +190,5 @@ class Thread:
         self.function.finish(name, linkage="ptx_kernel")
         define_missing(self._unit)
         touched = sum(min(node.size, steps) * node.type.bytes for node in self._pointers)
-        flops = steps * sum(expr.op not in _NOT_ARITHMETIC for expr in walk(self._roots))
+        flops = steps * sum(expr.is_arithmetic for expr in walk(self._roots))
         return Launch(Code(name, self._unit.text()), blocks, self._reads, self._writes, touched, flops)

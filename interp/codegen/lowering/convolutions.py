@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from hlotool.interp.codegen.builder import LoweringBuilder
 from hlotool.interp.codegen.lowering.context import Context, NotCompiled, Rule
 from hlotool.interp.codegen.lowering.folds import reduce_plainly
-from hlotool.interp.codegen.lowering.products import contract, summing_type
+from hlotool.interp.codegen.lowering.products import before_widening, contract, contract_words, summing_type
+from hlotool.interp.codegen.lowering.words import packed, words_for
 from hlotool.interp.codegen.nodes import Axis, Dims, Node, Update, along
 from hlotool.ir import attrs as a
 from hlotool.ir.graph import Instruction
@@ -24,17 +25,26 @@ def _convolve(
     labels, rank, groups = attrs.dim_labels, len(window), attrs.feature_group_count * attrs.batch_group_count
     batch, features_in = dims[labels.output_batch], kernel.dims[labels.kernel_input_feature]
     features_out = dims[labels.output_feature] // groups
+    positions, sizes = [dims[at] for at in labels.output_spatial], [dim.size for dim in window]
+    narrow_x, narrow_kernel = before_widening(b, x), before_widening(b, kernel)
+    matrices = batch * math.prod(positions), features_in * math.prod(sizes), features_out
+    words = words_for(b, narrow_x.type, narrow_kernel.type, x.type, matrices)
+    # A word must not reach from one group of features into the next.
+    if words and features_in > 1 and (attrs.feature_group_count == 1 or features_in % words.product.per_word == 0):
+        x, kernel = packed(b, narrow_x, labels.input_feature, words.left, words.is_biased), narrow_kernel
+        zero, depth_in = words.left_zero(b), math.ceil(features_in / words.product.per_word)
+    else:
+        words, zero, depth_in = None, b.number(0, x.type), features_in
     edges = [PadDim(0, 0)] * (rank + 2)
     for at, dim in zip(labels.input_spatial, window, strict=True):
         edges[at] = PadDim(dim.pad_low, dim.pad_high, dim.base_dilation - 1)
-    x = b.pad(x, b.number(0, x.type), edges)
-    positions, sizes = [dims[at] for at in labels.output_spatial], [dim.size for dim in window]
+    x = b.pad(x, zero, edges)
 
     # The patches are [group, batch, positions..., taps..., feature].
     last = 2 + 2 * rank
     of_x = {
         labels.input_batch: Axis(0, ((0, batch * (attrs.batch_group_count > 1)), (1, 1))),
-        labels.input_feature: Axis(0, ((0, features_in * (attrs.feature_group_count > 1)), (last, 1))),
+        labels.input_feature: Axis(0, ((0, depth_in * (attrs.feature_group_count > 1)), (last, 1))),
     }
     # The weights are [group, taps..., feature in, feature out].
     of_kernel = {
@@ -44,11 +54,13 @@ def _convolve(
     for at, dim in enumerate(window):
         of_x[labels.input_spatial[at]] = Axis(0, ((2 + at, dim.stride), (2 + rank + at, dim.window_dilation)))
         of_kernel[labels.kernel_spatial[at]] = along(1 + at)
-    patches = b.view(x, (groups, batch, *positions, *sizes, features_in), (of_x[at] for at in range(rank + 2)))
+    patches = b.view(x, (groups, batch, *positions, *sizes, depth_in), (of_x[at] for at in range(rank + 2)))
     weights = b.view(kernel, (groups, *sizes, features_in, features_out), (of_kernel[at] for at in range(rank + 2)))
     before = labels.output_feature
     order = {labels.output_batch: 1} | {at: 2 + index for index, at in enumerate(labels.output_spatial)}
     axes = [*(order[at] for at in range(before)), 0, rank + 2, *(order[at] for at in range(before + 1, rank + 2))]
+    if words:
+        return b.reshape(b.transpose(contract_words(b, words, patches, weights, 1, rank + 1, narrow_x), axes), dims)
     return b.reshape(contract(b, patches, weights, 1, rank + 1, axes, may_copy_left=False), dims)
 
 

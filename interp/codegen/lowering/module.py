@@ -20,6 +20,7 @@ from hlotool.interp.codegen.lowering import (
 from hlotool.interp.codegen.lowering.context import NotCompiled, Rule
 from hlotool.interp.codegen.lowering.custom_calls import runs_jitted
 from hlotool.interp.codegen.nodes import Axis, Graph, Node, Region, ScalarFunction, Update, along
+from hlotool.interp.codegen.processor import Processor
 from hlotool.ir import attrs as a
 from hlotool.ir import tree
 from hlotool.ir.effects import Effects
@@ -52,6 +53,7 @@ MAX_INLINED = 2_000_000  # instructions once every call is inlined
 _MAX_FUNCTION_DEPTH = 96  # its expression is built by recursion
 _UNROLL_TRIPS = 8
 _UNROLL_NODES = 800
+_PLAIN = Processor()
 
 
 def check_inlined_size(module: Module) -> None:
@@ -62,14 +64,14 @@ def check_inlined_size(module: Module) -> None:
         raise LimitError(f"with its calls inlined, the module has over {MAX_INLINED:,} instructions to compile")
 
 
-def lower(module: Module, panel_bytes: int = 0, only: Inst | None = None, uncut: Container[str] = ()) -> Graph:
+def lower(module: Module, processor: Processor = _PLAIN, only: Inst | None = None, uncut: Container[str] = ()) -> Graph:
     """Return the graph from the arrays among the entry's parameters to those of its root.
 
     With `only`, that instruction stands for the entry, and its operands for the parameters.
-    `LoweringBuilder` explains the other options.
+    `LoweringBuilder` explains `uncut`.
     """
     check_inlined_size(module)
-    lowering = Lowering(LoweringBuilder(panel_bytes, uncut), TripCounts(module), resumed=only)
+    lowering = Lowering(LoweringBuilder(processor, uncut), TripCounts(module), resumed=only)
     b, shapes = lowering.b, [inst.shape for inst in (only.operands if only else module.entry.parameters)]
     arrays = [leaf for shape in shapes for leaf in _arrays(shape)]
     parameters = [b.unique("parameter", leaf.element_type, leaf.dims, attr=at) for at, leaf in enumerate(arrays)]

@@ -7,7 +7,9 @@ from functools import reduce
 from hlotool.interp.codegen.builder import LoweringBuilder
 from hlotool.interp.codegen.lowering.context import Context, NotCompiled, Rule
 from hlotool.interp.codegen.lowering.folds import reduce_plainly
+from hlotool.interp.codegen.lowering.words import Words, avoids_denormals, packed, without_bias, words_for
 from hlotool.interp.codegen.nodes import Extents, Matmul, Node, along, merged_extents, strides_of, view_strides
+from hlotool.interp.codegen.processor import WordProduct
 from hlotool.interp.codegen.weights import LARGE_BYTES, MOST_REREADS, is_unpacked, is_widening
 from hlotool.ir import attrs as a
 from hlotool.ir.graph import Inst, Instruction
@@ -18,6 +20,7 @@ _FAR_BYTES = 1024
 _FEW_COLUMNS = 64
 _MOST_SUMMED_TERMS = 512  # up to here, packing panels costs more than the product
 _LEAST_COLUMNS = 4
+_SHORT = 7  # up to here, a vector holds several rows of the result, where the matrix kernel would waste most lanes
 _UNPACKED_ROWS = 8  # up to here, the matrix kernel may read a large right operand where it lies
 _FEW_ROWS = 16  # up to here, reading the right operand takes longer than the arithmetic
 
@@ -60,7 +63,8 @@ def _is_matrix_product(left: Node, right: Node, batch: int, depth: int) -> bool:
     split = len(left.dims) - depth
     rows, length, columns = map(math.prod, (left.dims[batch:split], left.dims[split:], right.dims[batch + depth :]))
     is_real = left.type.kind not in ("complex", "pred")
-    is_thick = rows >= 2 and columns >= _LEAST_COLUMNS and length >= 2
+    is_small_map = columns <= _SHORT and length <= _SHORT and rows >= 32 * _SHORT  # as of many points
+    is_thick = rows >= 2 and columns >= _LEAST_COLUMNS and length >= 2 and not is_small_map
     return is_real and is_thick and rows * columns * length > _MOST_SUMMED_TERMS and left.size > 0
 
 
@@ -94,13 +98,13 @@ def _in_panels(b: LoweringBuilder, right: Node, batch: int, depth: int, width: i
     return b.transpose(b.reshape(flat, (*leading, panels, width)), order)
 
 
-def _before_widening(b: LoweringBuilder, x: Node) -> Node:
+def before_widening(b: LoweringBuilder, x: Node) -> Node:
     """The same values in the type that they were widened from. The matrix kernel reads those and saves the memory."""
     if x.op == "view" and len(x.operands) == 1:
-        return b.view(_before_widening(b, x.operands[0]), x.dims, x.axes)
+        return b.view(before_widening(b, x.operands[0]), x.dims, x.axes)
     if x.op == "reshape":
-        return b.reshape(_before_widening(b, x.operands[0]), x.dims)
-    return _before_widening(b, x.operands[0]) if is_widening(x) else x
+        return b.reshape(before_widening(b, x.operands[0]), x.dims)
+    return before_widening(b, x.operands[0]) if is_widening(x) else x
 
 
 def contract(
@@ -118,8 +122,7 @@ def contract(
     """
     if not _is_matrix_product(left, right, batch, depth):
         return _summed(b, left, right, batch, depth, order)
-    split, columns = len(left.dims) - depth, math.prod(right.dims[batch + depth :])
-    copy_left, copy_right = _needs_copy(left, right, batch, depth)
+    split, copy_right = len(left.dims) - depth, _needs_copy(left, right, batch, depth)[1]
     rows = math.prod(left.dims[batch:split])
     if rows <= MOST_REREADS and right.bytes >= LARGE_BYTES:
         # With so few rows, reading the weights again for each is quicker than laying them out afresh.
@@ -128,13 +131,40 @@ def contract(
             columns_first = [*range(batch), *range(split, rank), *range(batch, split)]
             sums = _summed(b, left, right, batch, depth, columns_first)
             return b.transpose(sums, [columns_first.index(at) for at in order])
-        if is_unpacked(_before_widening(b, right)):
+        if is_unpacked(before_widening(b, right)):
             return _summed(b, left, right, batch, depth, order)
-    a, a_offset, a_extents = _laid_out(_before_widening(b, left), (batch, split), copy_left and may_copy_left)
+    return b.transpose(_by_matrix_kernel(b, left, right, batch, depth, may_copy_left), order)
+
+
+def contract_words(
+    b: LoweringBuilder, words: Words, left: Node, right: Node, batch: int, depth: int, unpacked_left: Node
+) -> Node:
+    """As `contract`, in the order [batch, rows, columns]. `left` is in words already, and `right` is not."""
+    right_words = packed(b, right, batch + depth - 1, words.right)
+    guards = [avoids_denormals(b, [unpacked_left, right])] if words.product is WordProduct.BFLOATS else []
+    may_copy_left = left.size <= unpacked_left.size  # which the patches of a convolution are not
+    sums = _by_matrix_kernel(b, left, right_words, batch, depth, may_copy_left, words.product, guards)
+    return without_bias(b, sums, right, batch, depth) if words.is_biased else sums
+
+
+def _by_matrix_kernel(
+    b: LoweringBuilder,
+    left: Node,
+    right: Node,
+    batch: int,
+    depth: int,
+    may_copy_left: bool,
+    words: WordProduct | None = None,
+    guards: Sequence[Node] = (),
+) -> Node:
+    split, columns = len(left.dims) - depth, math.prod(right.dims[batch + depth :])
+    copy_left, copy_right = _needs_copy(left, right, batch, depth)
+    rows = math.prod(left.dims[batch:split])
+    a, a_offset, a_extents = _laid_out(before_widening(b, left), (batch, split), copy_left and may_copy_left)
     if a.type is not left.type and a_extents[2] != ((math.prod(left.dims[split:]), 1),):
         a, a_offset, a_extents = _laid_out(left, (batch, split), copy_left and may_copy_left)
     # Panels are made beforehand if that can be done once for a whole loop, or in a copy that is needed anyway.
-    narrow, width = _before_widening(b, right), b.panel_bytes // left.type.bytes
+    narrow, width = before_widening(b, right), b.processor.panel_bytes // left.type.bytes
     is_read_often = rows > _FEW_ROWS or right.bytes < LARGE_BYTES
     whole = right if is_read_often else narrow
     panels = _in_panels(b, whole, batch, depth, width) if width else None
@@ -147,9 +177,10 @@ def contract(
         # A view may lie behind the widening, and so the narrow array has a layout of its own.
         panels, copy_narrow = None, _needs_copy(left, narrow, batch, depth)[1]
         other, b_offset, (b_batch, b_depth, _) = _laid_out(narrow, (batch, batch + depth), copy_narrow)
-    how = Matmul(a_offset, a_extents[0], a_extents[1], a_extents[2], b_offset, b_batch, b_depth, columns, bool(panels))
-    (result,) = b.whole("matmul", [a, other], how, [(left.type, left.dims[:split] + right.dims[batch + depth :])])
-    return b.transpose(result, order)
+    a_batch, a_rows, a_depth = a_extents
+    how = Matmul(a_offset, a_batch, a_rows, a_depth, b_offset, b_batch, b_depth, columns, bool(panels), words)
+    type = ElementType.F32 if words is WordProduct.BFLOATS else left.type
+    return b.whole("matmul", [a, other, *guards], how, [(type, left.dims[:split] + right.dims[batch + depth :])])[0]
 
 
 def _converted(b: LoweringBuilder, x: Node, type: ElementType) -> Node:
@@ -196,9 +227,22 @@ def _dot(low: Context, inst: Instruction[a.Dot], *operands: Node) -> Node:
         return left.size * math.ceil(math.prod(right.dims[batch + depth :]) / 16) + copied
 
     either_way = all(_is_matrix_product(as_rows[side], as_columns[1 - side], batch, depth) for side in range(2))
-    if either_way and cycles(True) < cycles(False):
-        return contract(b, as_rows[1], as_columns[0], batch, depth, back)
-    return contract(b, as_rows[0], as_columns[1], batch, depth, range(rank))
+    swapped = either_way and cycles(True) < cycles(False)
+    left, right, order = as_rows[swapped], as_columns[not swapped], back if swapped else list(range(rank))
+    if product := _dot_in_words(b, left, right, batch, depth):
+        return b.transpose(product, order)
+    return contract(b, left, right, batch, depth, order)
+
+
+def _dot_in_words(b: LoweringBuilder, left: Node, right: Node, batch: int, depth: int) -> Node | None:
+    split, type = len(left.dims) - depth, left.type
+    rows, length, columns = map(math.prod, (left.dims[batch:split], left.dims[split:], right.dims[batch + depth :]))
+    left, right = before_widening(b, left), before_widening(b, right)
+    words = depth and left.dims[-1] > 1 and words_for(b, left.type, right.type, type, (rows, length, columns))
+    if not words:
+        return None
+    left_words = packed(b, left, len(left.dims) - 1, words.left, words.is_biased)
+    return contract_words(b, words, left_words, right, batch, depth, left)
 
 
 RULES: dict[str, Rule] = {"dot": _dot}

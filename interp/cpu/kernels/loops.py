@@ -7,6 +7,7 @@ from functools import cached_property
 
 from hlotool.interp.codegen.emitter import Emitter
 from hlotool.interp.codegen.expressions import Affine, Expr, walk
+from hlotool.interp.codegen.lanes import Lanes
 from hlotool.interp.codegen.llvm import Function, Val
 from hlotool.interp.codegen.nests import Nest, Store
 from hlotool.interp.codegen.nodes import Node
@@ -21,28 +22,44 @@ Body = Callable[[Variables, int], None]  # emits one step, for a number of lanes
 _BLOCK = 2048  # the most steps of a vector loop in one unit, where units have to cut it
 _UNROLLED_STEPS = 27
 _RUNS_AHEAD = 6
-_NOT_ARITHMETIC = frozenset(["variable", "constant", "argument", "load", "index", "copy", "clamped", "within"])
+_FEW_PIECES = 4
+
+
+def _take_pieces_in_turn(nest: Nest) -> None:
+    """The pieces of a stack, such as a field's components, mostly read the same places. A thread does part of each."""
+    if len(nest.outer) > 2 and nest.extents[first := nest.outer[0]] <= _FEW_PIECES:
+        tests = (expr.operands[0] for expr in nest.expressions if expr.op == "piece")
+        if any(first in test.variables for test in tests):
+            nest.outer[:2] = nest.outer[1], first
 
 
 class NestWork(Work):
-    """A unit is one step of the `leading` loops, taken as one loop, and perhaps one `block` of the vector loop."""
+    """A unit is one step of the `leading` loops, taken as one loop, and perhaps one `block` of the vector loop.
+
+    A vector holds `lanes` steps of the loop `along`, and for each, the `width` steps of the loop `across`.
+    """
 
     def __init__(self, kind: str, node: Node, nest: Nest, target: Target) -> None:
         super().__init__(kind, node, (load.data[0] for load in nest.loads), (store.target for store in nest.stores))
         self.nest, self.vector_bytes = nest, target.vector_bytes
-        self.along, self.lanes, cost = choose_vectors(nest, target)
+        _take_pieces_in_turn(nest)
+        (self.along, self.lanes, self.across, self.width), cost = choose_vectors(nest, target)
         self.steps = nest.count([*nest.outer, *nest.serial, *nest.inner])
         self.is_tiny = self.steps <= 16
         moved = sum(map(self.bytes_of, [*self.reads, *self.writes]))
         self.cycles = 5 + max(self.steps * cost / 2, moved / 16)
         computed = (expr for expr in nest.expressions if expr.variables or self.steps == 1)
-        self.flops = self.steps * sum(expr.op not in _NOT_ARITHMETIC for expr in (*computed, *walk(nest.function)))
+        self.flops = self.steps * sum(expr.is_arithmetic for expr in (*computed, *walk(nest.function)))
         self.leading: list[Expr] = []
         self.block = 0
         self._choose_units(target)
 
+    def written_out(self, loops: Sequence[Expr]) -> list[Expr]:
+        """Those of the loops that are not wholly within the vectors."""
+        return [loop for loop in loops if loop is not self.across]
+
     def _choose_units(self, target: Target) -> None:
-        outer, enough = self.nest.outer, 1 if self.cycles < 10_000 else 32 * target.cores
+        outer, enough = self.written_out(self.nest.outer), 1 if self.cycles < 10_000 else 32 * target.cores
         if outer and outer[0] is self.along:
             self.leading, self.grain = outer[:1], self.lanes
         for loop in outer if not self.leading else ():
@@ -82,7 +99,7 @@ class NestWork(Work):
         """
         nest, found = self.nest, []
         targets = (Expr("load", each.target.type, (), (each.target, each.offset)) for each in nest.stores)
-        for access in (*nest.loads, *targets) if self.along else ():
+        for access in (*nest.loads, *targets) if self.along and not self.across else ():
             array, offset = access.data
             indices = [term for term, _ in offset.terms if any(each.op == "load" for each in walk([term]))]
             loops = [
@@ -134,7 +151,7 @@ class Sweep:
         work, nest, self._streamed, self._prefetched = self.work, self.nest, share.streamed, share.prefetched
         if len(work.leading) <= 1 and not work.block:
             self.shares = dict.fromkeys(work.leading, share)
-            self.unit(nest.outer, {})
+            self.unit(work.written_out(nest.outer), {})
             return
         with self.function.loop(share.begin, share.end) as rest:
             if work.along and work.block:
@@ -143,20 +160,21 @@ class Sweep:
             variables = {}
             for loop in reversed(work.leading):
                 variables[loop], rest = rest % nest.extents[loop], rest // nest.extents[loop]
-            self.unit(nest.outer[len(work.leading) :], variables)
+            self.unit(work.written_out(nest.outer)[len(work.leading) :], variables)
 
     def unit(self, outer: Sequence[Expr], variables: Variables) -> None:
-        self.loops([*outer, *self.nest.serial, *self.nest.inner], variables, 1, self._store)
+        self.loops([*outer, *self.nest.serial, *self.work.written_out(self.nest.inner)], variables, 1, self._store)
 
     def emitter(self, variables: Variables, lanes: int) -> Emitter:
-        return Emitter(self.function, self.pointer_to, variables, self.work.along, lanes)
+        work = self.work
+        return Emitter(self.function, self.pointer_to, variables, Lanes(work.along, lanes, work.across, work.width))
 
     def reading(self, variables: Variables, lanes: int) -> Emitter:
         """An emitter for one innermost step, which first asks for the same place in the next tile."""
         emitter = self.emitter(variables, lanes)
         for node, distance in self._prefetched if lanes > 1 and self.work.along else ():
             load = next(load for load in self.nest.loads if load.data[0] is node)
-            if load.data[1].stride(self.work.along) == 1:
+            if load.data[1].stride(self.work.along) == self.work.width:
                 emitter.prefetch(load, distance)
         for loop, access in self.work.indexed_runs if lanes > 1 else ():
             later = (variables[loop] + _RUNS_AHEAD).least(self.nest.extents[loop] - 1)

@@ -5,6 +5,7 @@ import math
 from hlotool.interp.codegen import numbers
 from hlotool.interp.codegen.llvm import Function, Val, Variable, offset_in
 from hlotool.interp.codegen.nodes import Extents, Node, storage_of
+from hlotool.interp.codegen.processor import WordProduct
 from hlotool.interp.cpu.kernels.products import (
     MOST_DEPTH,
     MOST_NARROW_DEPTH,
@@ -40,7 +41,11 @@ class MatmulWork(Work):
         how = node.matmul
         self._type, self._product = node.results[0].type, Product(node.results[0].type, target)
         self._batches, self._rows, self._depth = _count(how.a_batch), _count(how.a_rows), _count(how.a_depth)
-        self.flops = 2 * self._batches * self._rows * self._depth * how.columns
+        # The routine moves a word as it would a number of the result's type.
+        self._stored_types = (self._type, self._type) if how.words else (node.operands[0].type, node.operands[1].type)
+        self.flops = (
+            2 * self._batches * self._rows * self._depth * how.columns * (how.words.per_word if how.words else 1)
+        )
         panels, height = math.ceil(how.columns / self._product.columns), self._product.rows
         self.cycles = self._batches * (200 + (self._rows + 4) * (self._depth + 8) * panels)
         self._right_bytes = self._depth * how.columns * self._type.bytes
@@ -78,17 +83,17 @@ class MatmulWork(Work):
         if how.in_panels:
             return Blocking(depth, columns, lanes, lanes * self._depth)
         (_, stride), *others = how.b_depth
-        is_near = depth * stride * self._type.bytes <= _FIRST_LEVEL_BYTES and self.node.operands[1].type is self._type
+        is_near = depth * stride * self._type.bytes <= _FIRST_LEVEL_BYTES and self._stored_types[1] is self._type
         if not others and stride > 0 and how.columns >= lanes and (is_streamed or is_near):
             return Blocking(depth, columns, stride, lanes)
         return Blocking(depth, columns)
 
     def is_local(self, node: Node) -> bool:
-        how, (left, right) = self.node.matmul, map(storage_of, self.node.operands)
+        how, (left, right, *_) = self.node.matmul, map(storage_of, self.node.operands)
         if self._blocks or node is right:
             return False
         if node is not left:
-            return True
+            return node in self.writes
         extents = [pair for pair in (*how.a_batch, *how.a_rows) if pair[0] > 1]
         is_dense = all(
             stride == self._depth * _count(tuple(extents[at + 1 :])) for at, (_, stride) in enumerate(extents)
@@ -115,7 +120,7 @@ class MatmulWork(Work):
             position.set(first + count)
 
     def _multiply(self, pointer_to: Pointers, batch: Val, row: Val, height: Val, column: Val, width: Val) -> None:
-        f, how, scalar, (left, right) = batch.function, self.node.matmul, self._product.scalar, self.node.operands
+        f, how, scalar, (left, right, *_) = batch.function, self.node.matmul, self._product.scalar, self.node.operands
         tables = [f.address_of(extents_table(f.unit, each)) for each in (how.a_rows, how.a_depth, how.b_depth)]
         a = pointer_to(storage_of(left)).at(
             numbers.memory_type(left.type), offset_in(how.a_batch, batch) + how.a_offset
@@ -132,5 +137,12 @@ class MatmulWork(Work):
             c = pointer_to(self.writes[0]).at(scalar, (batch * self._rows + row) * how.columns + start)
             sizes = [row, height, count, *map(f.index, (self._depth, how.columns, *blocks))]
             vectors, packs = 1 if 2 * how.columns <= self._product.columns else 2, not blocks.row_step
-            form = Form(left.type, right.type, packs, vectors, fetches_ahead=self._is_streamed and not packs)
-            f.call(self._product.routine(f.unit, form), "void", [a, b, c, *tables, *sizes])
+            form = Form(*self._stored_types, packs, vectors, self._is_streamed and not packs, how.words)
+            f.call(self._routine(f, pointer_to, form), "void", [a, b, c, *tables, *sizes])
+
+    def _routine(self, f: Function, pointer_to: Pointers, form: Form) -> Val | str:
+        if form.words is not WordProduct.BFLOATS:
+            return self._product.routine(f.unit, form)
+        avoids_denormals = pointer_to(storage_of(self.node.operands[2])).load("i8").differs(0)
+        quick, careful = (self._product.routine(f.unit, form._replace(keeps_denormals=each)) for each in (False, True))
+        return avoids_denormals.select(f.address_of(quick), f.address_of(careful))

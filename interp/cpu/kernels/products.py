@@ -5,11 +5,14 @@ never copied. The right operand is read as panels, each two vectors wide, which 
 """
 
 from collections.abc import Iterator, Sequence
+from enum import Enum
 from typing import NamedTuple
 
 from hlotool.interp.codegen import numbers
 from hlotool.interp.codegen.llvm import Function, Unit, Val, Variable, prefetch
 from hlotool.interp.codegen.nodes import Extents
+from hlotool.interp.codegen.processor import WordProduct
+from hlotool.interp.cpu.kernels.word_products import add_bfloat_products_plainly, add_products
 from hlotool.interp.cpu.target import Target
 from hlotool.ir.types import ElementType
 
@@ -69,17 +72,19 @@ class Form(NamedTuple):
     packs: bool  # the right operand
     vectors: int  # of each panel that hold columns
     fetches_ahead: bool  # the rows of the right operand that the next pass takes
+    words: WordProduct | None = None
+    keeps_denormals: bool = True
 
     @property
     def suffix(self) -> str:
-        return ".".join(map(str, self))
+        return ".".join(each.name if isinstance(each, Enum) else str(each) for each in self)
 
 
 class Product:
     """`rows` by `columns` of the result stay in registers."""
 
     def __init__(self, type: ElementType, target: Target) -> None:
-        self.type, self.scalar = type, numbers.register_type(type)
+        self.type, self.scalar, self._target = type, numbers.register_type(type), target
         self.rows = 6 if target.vector_registers == 16 else 8
         self.columns = target.panel_bytes // type.bytes
 
@@ -179,10 +184,17 @@ class Product:
                 for row, totals in zip(rows, sums, strict=True):
                     left = row.at(scalar, offset).load(scalar).splat(half)
                     for right, total in zip(rights, totals, strict=True):
-                        total.set(left.fma(right, total.get()) if left.is_float else left * right + total.get())
+                        total.set(self._added(total.get(), left, right, form))
             joined = [totals[0].get().shuffle(range(lanes), totals[-1].get()) for totals in sums]
             self._write(joined, corner, c_stride, count, (width - column).least(lanes), adds)
         return f.finish(name, "noinline")
+
+    def _added(self, total: Val, left: Val, right: Val, form: Form) -> Val:
+        if form.words is None:
+            return left.fma(right, total) if left.is_float else left * right + total
+        if form.words is WordProduct.BFLOATS and form.keeps_denormals:
+            return add_bfloat_products_plainly(total, left, right)
+        return add_products(form.words, total, left, right, self._target)
 
     def _write(self, sums: Sequence[Val], c: Val, stride: Val, rows: Val, columns: Val, adds: Val) -> None:
         f, scalar, lanes = c.function, self.scalar, self.columns

@@ -6,11 +6,13 @@ from functools import partial
 from hlotool.interp.codegen import numbers
 from hlotool.interp.codegen.emitter import Emitter
 from hlotool.interp.codegen.expressions import Expr
+from hlotool.interp.codegen.lanes import Lanes
 from hlotool.interp.codegen.llvm import Function, Val, Variable
 from hlotool.interp.codegen.nests import Nest
 from hlotool.interp.codegen.nodes import Node
 from hlotool.interp.codegen.numbers import Number
 from hlotool.interp.cpu.kernels.loops import NestWork, Sweep, Variables
+from hlotool.interp.cpu.kernels.vectors import folds_in_halves
 from hlotool.interp.cpu.kernels.work import Pointers, Share
 from hlotool.interp.cpu.target import Target
 
@@ -31,6 +33,7 @@ class ReductionWork(NestWork):
         # Walking down a narrow strip of a large array wastes most of what the prefetcher brings.
         self.is_buffered = bool(
             along
+            and not self.across
             and nest.outer[-1:] == [along]
             and nest.extents[along] >= 4 * self.lanes
             and nest.count(nest.serial) >= 32
@@ -49,7 +52,7 @@ class ReductionWork(NestWork):
     def _streams(self, is_read_once: Callable[[Node], bool]) -> int:
         """How many rows are read side by side."""
         nest = self.nest
-        if len(nest.inits) > 1 or self.flops > _LIGHT_FLOPS * self.steps:
+        if len(nest.inits) > 1 or self.across or self.flops > _LIGHT_FLOPS * self.steps:
             return 1
         if self.is_buffered:
             return 1 if nest.is_running else _STREAMS
@@ -73,6 +76,7 @@ class ReductionWork(NestWork):
 
     def emit(self, function: Function, pointer_to: Pointers, share: Share) -> None:
         kind = _Buffered if self.is_buffered else _Rows if self.along in self.nest.serial else _Columns
+        kind = _ShortRows if self.across in self.nest.serial else kind
         is_fed = self.streams == _STREAMS  # the processor's own prefetching keeps up
         share = share._replace(prefetched=() if is_fed else share.prefetched or list(self._read_ahead()))
         kind(self, function, pointer_to).emit(share)
@@ -130,7 +134,7 @@ class _Columns(Sweep):
 
     def outputs(self, places: Sequence[Variables], lanes: int) -> None:
         """Reduce at these places side by side."""
-        held = [_Accumulators(self.inits(), lanes) for _ in places]
+        held = [_Accumulators(self.inits(), lanes * self.work.width) for _ in places]
 
         def step(within: Variables, lanes: int) -> None:
             for place, own in zip(places, held, strict=True):
@@ -196,13 +200,31 @@ def _picked(held: Sequence[Number], lanes: range) -> list[Number]:
     return [tuple(part.shuffle(lanes) for part in number) for number in held]
 
 
+class _ShortRows(_Columns):
+    """A vector holds several whole rows, which are picked apart only once their elements are computed."""
+
+    def outputs(self, places: Sequence[Variables], lanes: int) -> None:
+        nest, width, (place,) = self.nest, self.work.width, places
+        emitter, count = self.reading(place, lanes), lanes * width
+        values = [tuple(part.splat(count) for part in emitter.value(store.value)) for store in nest.stores]
+        while width % 2 == 0 and folds_in_halves(nest):
+            values = emitter.apply(
+                nest.function, _picked(values, range(0, count, 2)) + _picked(values, range(1, count, 2))
+            )
+            width, count = width // 2, count // 2
+        held = self.inits()
+        for column in range(width):
+            held = emitter.apply(nest.function, held + _picked(values, range(column, count, width)))
+        self.store(Emitter(self.function, self.pointer_to, place, Lanes(self.work.along, lanes)), held)
+
+
 class _Rows(_Columns):
-    """The lanes share the elements of one output, and are folded into one at the end."""
+    """The lanes share the elements of one output, or of a short run of outputs, and are folded at the end."""
 
     def outputs(self, places: Sequence[Variables], lanes: int) -> None:
         # A reducer with no known identity only picks among its arguments, so it may see the initial value often.
         start = [self.emitter({}, 1).value(self.nest.identity)] if self.nest.identity else self.inits()
-        held = [_Accumulators(start, self.work.lanes) for _ in places]
+        held = [_Accumulators(start, self.work.lanes * self.work.width) for _ in places]
         if self._needs_subtotals():
             *others, last = self.nest.serial
             self.loops(others, {}, 1, lambda within, _: self._add_subtotals(held, start, places, last, within))
@@ -229,7 +251,7 @@ class _Rows(_Columns):
     ) -> None:
         extent, size = self.nest.extents[loop], _SUBTOTAL_STEPS * self.work.lanes
         with self.function.loop(0, extent, size) as first:
-            subtotals = [_Accumulators(start, self.work.lanes) for _ in places]
+            subtotals = [_Accumulators(start, self.work.lanes * self.work.width) for _ in places]
             self.shares[loop] = Share(first, (first + size).least(extent), size)
             self._sweep(subtotals, places, [loop], within)
             for total, subtotal in zip(held, subtotals, strict=True):
@@ -245,7 +267,8 @@ class _Rows(_Columns):
         self.loops(loops, within, 1, step)
 
     def _take(self, held: _Accumulators, variables: Variables, lanes: int) -> None:
-        emitter, old, width = self.reading(variables, lanes), held.get(), self.work.lanes
+        emitter, old = self.reading(variables, lanes), held.get()
+        lanes, width = lanes * self.work.width, self.work.lanes * self.work.width
         if lanes == width:
             held.set(self.combined(emitter, old))
             return
@@ -256,11 +279,11 @@ class _Rows(_Columns):
         held.set([numbers.each(lambda a, b: a.splat(lanes).shuffle(spread).shuffle(blend, b), *pair) for pair in pairs])
 
     def _finish(self, total: list[Number], variables: Variables) -> None:
-        nest, count, scalars = self.nest, self.work.lanes, self.emitter(variables, 1)
+        nest, count, scalars = self.nest, self.work.lanes * self.work.width, self.emitter(variables, 1)
         if count > 1 and self._is_sum and (type := nest.function[0].type).is_integer:
             # LLVM 22 turns a sum of widened bytes into psadbw or vpdpbusd, and loses lanes if it is made by halving.
             total, count = [(numbers.wrap(total[0][0].total(), type),)], 1
-        while count > 1:
+        while count > self.work.width:
             count //= 2
             total = scalars.apply(nest.function, _picked(total, range(count)) + _picked(total, range(count, 2 * count)))
             total = [tuple(part.splat(count) for part in number) for number in total]
