@@ -93,7 +93,7 @@ def packed(b: LoweringBuilder, x: Node, axis: int, type: ElementType, is_biased:
 
 
 def without_bias(b: LoweringBuilder, sums: Node, right: Node, batch: int, depth: int) -> Node:
-    """Take from [batch, rows, columns] what the left side's bias added. `right` is [batch, depth, columns], unpacked."""
+    """Take from [batch, rows, columns] what the bias added. `right` is [batch, depth, columns], unpacked."""
     totals = reduce_plainly(b, "add", b.convert(right, S32), range(batch, batch + depth))
     rank, columns = len(sums.dims), len(totals.dims) - batch
     excess = b.elementwise("multiply", totals, b.number(_BYTE_BIAS, S32))

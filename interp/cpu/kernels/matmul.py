@@ -11,10 +11,10 @@ from hlotool.interp.cpu.kernels.products import (
     MOST_NARROW_DEPTH,
     PACKED_BYTES,
     Blocking,
-    Form,
-    Product,
     extents_table,
+    product_routine,
 )
+from hlotool.interp.cpu.kernels.strips import Form, Strips
 from hlotool.interp.cpu.kernels.work import Pointers, Share, Work
 from hlotool.interp.cpu.target import Target
 
@@ -39,14 +39,14 @@ class MatmulWork(Work):
     def __init__(self, node: Node, target: Target) -> None:
         super().__init__("matmul", node, node.operands, node.results)
         how = node.matmul
-        self._type, self._product = node.results[0].type, Product(node.results[0].type, target)
+        self._type, self._strips = node.results[0].type, Strips(node.results[0].type, target)
         self._batches, self._rows, self._depth = _count(how.a_batch), _count(how.a_rows), _count(how.a_depth)
         # The routine moves a word as it would a number of the result's type.
         self._stored_types = (self._type, self._type) if how.words else (node.operands[0].type, node.operands[1].type)
         self.flops = (
             2 * self._batches * self._rows * self._depth * how.columns * (how.words.per_word if how.words else 1)
         )
-        panels, height = math.ceil(how.columns / self._product.columns), self._product.rows
+        panels, height = math.ceil(how.columns / self._strips.columns), self._strips.rows
         self.cycles = self._batches * (200 + (self._rows + 4) * (self._depth + 8) * panels)
         self._right_bytes = self._depth * how.columns * self._type.bytes
         # With few rows, the time goes into reading the right operand once, which is best done along its rows.
@@ -66,14 +66,14 @@ class MatmulWork(Work):
         if not self._has_few_rows:
             passes = max(passes, min(_BLOCKS_PER_CORE * target.cores, panels // _LEAST_PANELS))
         across = min(math.ceil(passes / target.cores) * target.cores, panels)
-        width = _evenly(how.columns, across, self._product.columns)
+        width = _evenly(how.columns, across, self._strips.columns)
         across = math.ceil(how.columns / width)
         down = target.cores // math.gcd(target.cores, across * self._batches)
         self._blocks = _evenly(self._rows, down, height), width
         self.extent = self._batches * across * math.ceil(self._rows / self._blocks[0])
 
     def _blocking(self, width: int) -> Blocking:
-        how, lanes = self.node.matmul, self._product.columns
+        how, lanes = self.node.matmul, self._strips.columns
         is_streamed = self._is_streamed
         # Equal pieces, so that the last is not a sliver that costs as much overhead as the others.
         deepest = MOST_NARROW_DEPTH if how.columns <= lanes else _SHALLOW_DEPTH if self._has_few_rows else MOST_DEPTH
@@ -120,29 +120,31 @@ class MatmulWork(Work):
             position.set(first + count)
 
     def _multiply(self, pointer_to: Pointers, batch: Val, row: Val, height: Val, column: Val, width: Val) -> None:
-        f, how, scalar, (left, right, *_) = batch.function, self.node.matmul, self._product.scalar, self.node.operands
+        f, how, scalar, (left, right, *_) = batch.function, self.node.matmul, self._strips.scalar, self.node.operands
         tables = [f.address_of(extents_table(f.unit, each)) for each in (how.a_rows, how.a_depth, how.b_depth)]
         a = pointer_to(storage_of(left)).at(
             numbers.memory_type(left.type), offset_in(how.a_batch, batch) + how.a_offset
         )
         blocking = self._blocking(self._blocks[1] if self._blocks else how.columns)
         parts = [(column, width, blocking)]
-        if blocking.row_step and not how.in_panels and how.columns % self._product.columns:
+        if blocking.row_step and not how.in_panels and how.columns % self._strips.columns:
             # A last, narrow panel cannot be read in place: it would reach past the end of the array.
-            whole = width & -self._product.columns
+            whole = width & -self._strips.columns
             parts = [(column, whole, blocking), (column + whole, width - whole, Blocking(*blocking[:2]))]
         for start, count, blocks in parts:
             within = offset_in(how.b_batch, batch) + how.b_offset + start * (self._depth if how.in_panels else 1)
             b = pointer_to(storage_of(right)).at(numbers.memory_type(right.type), within)
             c = pointer_to(self.writes[0]).at(scalar, (batch * self._rows + row) * how.columns + start)
             sizes = [row, height, count, *map(f.index, (self._depth, how.columns, *blocks))]
-            vectors, packs = 1 if 2 * how.columns <= self._product.columns else 2, not blocks.row_step
+            vectors, packs = 1 if 2 * how.columns <= self._strips.columns else 2, not blocks.row_step
             form = Form(*self._stored_types, packs, vectors, self._is_streamed and not packs, how.words)
             f.call(self._routine(f, pointer_to, form), "void", [a, b, c, *tables, *sizes])
 
     def _routine(self, f: Function, pointer_to: Pointers, form: Form) -> Val | str:
         if form.words is not WordProduct.BFLOATS:
-            return self._product.routine(f.unit, form)
+            return product_routine(f.unit, self._strips, form)
         avoids_denormals = pointer_to(storage_of(self.node.operands[2])).load("i8").differs(0)
-        quick, careful = (self._product.routine(f.unit, form._replace(keeps_denormals=each)) for each in (False, True))
+        quick, careful = (
+            product_routine(f.unit, self._strips, form._replace(keeps_denormals=each)) for each in (False, True)
+        )
         return avoids_denormals.select(f.address_of(quick), f.address_of(careful))
