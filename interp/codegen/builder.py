@@ -18,6 +18,9 @@ from hlotool.interp.codegen.nodes import (
     ScalarFunction,
     Update,
     along,
+    inverse,
+    permutation_of,
+    row_order_of,
     scalar_behind,
 )
 from hlotool.interp.codegen.processor import Processor
@@ -113,6 +116,10 @@ class LoweringBuilder:
         scalars = [scalar for operand in operands if (scalar := scalar_behind(operand))]
         if dims and len(scalars) == len(operands):
             return self.splat(self.node(op, type, (), scalars, attr), dims)
+        if order := _shared_row_order(operands):
+            # Kernels can hand tiles to each other only if they take the rows in the same order.
+            sources = (self.transpose(each, inverse(order)) if each.dims else each for each in operands)
+            return self.transpose(self.elementwise(op, *sources, type=type, attr=attr), order)
         return self.node(
             op, type, dims, [each if each.dims == dims else self.splat(each, dims) for each in operands], attr
         )
@@ -271,6 +278,23 @@ def reachable(roots: Iterable[Node]) -> list[Node]:
 def selects_well(dims: Dims, axis: int) -> bool:
     """Whether choosing a source by the position along an axis leaves whole vectors to load."""
     return math.prod(dims[axis + 1 :]) >= 8 or math.prod(dims) <= _SELECT_ANYWHERE
+
+
+def _is_generated(node: Node, depth: int = 4) -> bool:
+    """Whether a node is a few steps from much smaller arrays, as a mask is, and so has no order in memory."""
+    if node.op == "view" and len(node.operands) == 1 and node.operands[0].size < node.size:
+        return True
+    if node.is_elementwise or permutation_of(node):
+        return depth > 0 and all(_is_generated(each, depth - 1) for each in node.operands)
+    return not node.dims
+
+
+def _shared_row_order(operands: Sequence[Node]) -> list[int] | None:
+    """The other order in which all operands that lie in memory take their rows, if there is one."""
+    if not any(map(row_order_of, operands)):
+        return None
+    orders = [row_order_of(each) for each in operands if not _is_generated(each)]
+    return orders[0] if orders and all(order == orders[0] for order in orders) else None
 
 
 def _is_interleaved(dims: Dims, parts: Sequence[Node], axis: int) -> bool:

@@ -27,6 +27,7 @@ WHOLE_OPS = frozenset(["reduce", "cumulative", "update", "matmul", "radix-sort",
 WHOLE_OPS |= {"while", "conditional", "host", "own-call"}
 IN_MEMORY = frozenset(["parameter", "state", "result", "empty", "replica-id", "partition-id"])
 MOVING_OPS = frozenset(["view", "reshape", "reinterpret", "pad", "concatenate"])
+_REORDERED_BYTES = 4 << 20
 
 
 @dataclass(eq=False)
@@ -202,6 +203,7 @@ class Matmul(NamedTuple):
     With `in_panels`, b is instead [batch, panel, k, a panel's n], padded to whole panels.
     b may have a narrower type than c, and so may a, if its k is contiguous.
     With `words`, a and b hold the words of that product. For bf16, a third operand says whether no denormal can arise.
+    With `is_upper`, what lies below the diagonal of c is undefined.
     """
 
     a_offset: int
@@ -214,6 +216,7 @@ class Matmul(NamedTuple):
     columns: int
     in_panels: bool = False
     words: WordProduct | None = None
+    is_upper: bool = False
 
 
 def merged_extents(dims: Sequence[int], strides: Sequence[int]) -> Extents:
@@ -264,6 +267,16 @@ def permutation_of(node: Node) -> list[int] | None:
     if len(behind) != sum(size > 1 for size in node.dims):
         return None
     return [behind[at] if at in behind else next(single) for at in range(len(node.dims))]
+
+
+def row_order_of(node: Node) -> list[int] | None:
+    """The permutation, if a node is too large for the caches and only takes its operand's rows in another order."""
+    order = permutation_of(node) if node.bytes >= _REORDERED_BYTES and not is_alias(node) else None
+    return order if order and order[-1] == len(order) - 1 and node.dims[-1] > 1 else None
+
+
+def inverse(order: Sequence[int]) -> list[int]:
+    return sorted(range(len(order)), key=order.__getitem__)
 
 
 def storage_of(node: Node) -> Node:

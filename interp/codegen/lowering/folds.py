@@ -7,7 +7,7 @@ from functools import reduce
 from hlotool.interp.codegen import arithmetic
 from hlotool.interp.codegen.builder import LoweringBuilder
 from hlotool.interp.codegen.lowering.context import Context, NotCompiled, Rule
-from hlotool.interp.codegen.nodes import Axis, Dims, Fold, FoldOrder, Node, ScalarFunction, Update, along
+from hlotool.interp.codegen.nodes import Axis, Dims, Fold, FoldOrder, Node, ScalarFunction, Update, along, row_order_of
 from hlotool.ir import attrs as a
 from hlotool.ir.graph import Computation, Inst, Instruction
 from hlotool.ir.types import ElementType
@@ -61,6 +61,10 @@ def _fold(b: LoweringBuilder, inputs: Sequence[Node], inits: Sequence[Node], fol
 
 def reduce_plainly(b: LoweringBuilder, opcode: str, x: Node, axes: Sequence[int], init: Node | None = None) -> Node:
     """Reduce with one associative, commutative op. The result has the accumulator's type."""
+    if order := row_order_of(x):
+        kept = [behind for at, behind in enumerate(order) if at not in axes]
+        totals = reduce_plainly(b, opcode, x.operands[0], [order[at] for at in axes], init)
+        return b.transpose(totals, [sorted(kept).index(each) for each in kept])
     type = _accumulator(opcode, x.type)
     x, fold = b.convert(x, type), _plain_fold(b, opcode, type, axes)
     assert fold.identity

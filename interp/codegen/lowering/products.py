@@ -8,7 +8,16 @@ from hlotool.interp.codegen.builder import LoweringBuilder
 from hlotool.interp.codegen.lowering.context import Context, NotCompiled, Rule
 from hlotool.interp.codegen.lowering.folds import reduce_plainly
 from hlotool.interp.codegen.lowering.words import Words, avoids_denormals, packed, without_bias, words_for
-from hlotool.interp.codegen.nodes import Extents, Matmul, Node, along, merged_extents, strides_of, view_strides
+from hlotool.interp.codegen.nodes import (
+    Extents,
+    Matmul,
+    Node,
+    along,
+    merged_extents,
+    row_order_of,
+    strides_of,
+    view_strides,
+)
 from hlotool.interp.codegen.processor import WordProduct
 from hlotool.interp.codegen.weights import LARGE_BYTES, MOST_REREADS, is_unpacked, is_widening
 from hlotool.ir import attrs as a
@@ -20,6 +29,7 @@ _FAR_BYTES = 1024
 _FEW_COLUMNS = 64
 _MOST_SUMMED_TERMS = 512  # up to here, packing panels costs more than the product
 _LEAST_COLUMNS = 4
+_LEAST_MIRRORED = 160  # rows and depth, from which half the arithmetic saves more than a transposition takes
 _SHORT = 7  # up to here, a vector holds several rows of the result, where the matrix kernel would waste most lanes
 _UNPACKED_ROWS = 8  # up to here, the matrix kernel may read a large right operand where it lies
 _FEW_ROWS = 16  # up to here, reading the right operand takes longer than the arithmetic
@@ -133,6 +143,11 @@ def contract(
             return b.transpose(sums, [columns_first.index(at) for at in order])
         if is_unpacked(before_widening(b, right)):
             return _summed(b, left, right, batch, depth, order)
+    if behind := row_order_of(left):
+        # In the order of its memory, the left operand can be taken tile by tile from the kernel that makes it.
+        rows_first = [*range(batch), *sorted(range(batch, split), key=behind.__getitem__)]
+        left = b.transpose(left, [*rows_first, *range(split, len(left.dims))])
+        order = [rows_first.index(at) if at < split else at for at in order]
     return b.transpose(_by_matrix_kernel(b, left, right, batch, depth, may_copy_left), order)
 
 
@@ -178,9 +193,25 @@ def _by_matrix_kernel(
         panels, copy_narrow = None, _needs_copy(left, narrow, batch, depth)[1]
         other, b_offset, (b_batch, b_depth, _) = _laid_out(narrow, (batch, batch + depth), copy_narrow)
     a_batch, a_rows, a_depth = a_extents
-    how = Matmul(a_offset, a_batch, a_rows, a_depth, b_offset, b_batch, b_depth, columns, bool(panels), words)
+    is_upper = _is_worth_mirroring(b, left, right, batch, depth)
+    how = Matmul(a_offset, a_batch, a_rows, a_depth, b_offset, b_batch, b_depth, columns, bool(panels), words, is_upper)
     type = ElementType.F32 if words is WordProduct.BFLOATS else left.type
-    return b.whole("matmul", [a, other, *guards], how, [(type, left.dims[:split] + right.dims[batch + depth :])])[0]
+    (result,) = b.whole("matmul", [a, other, *guards], how, [(type, left.dims[:split] + right.dims[batch + depth :])])
+    return _mirrored(b, result) if is_upper else result
+
+
+def _is_worth_mirroring(b: LoweringBuilder, left: Node, right: Node, batch: int, depth: int) -> bool:
+    """Whether a product is that of a large matrix with its own transpose, so that one triangle gives the other."""
+    rank = len(left.dims)
+    if rank != batch + 1 + depth or min(left.dims[batch], math.prod(left.dims[batch + 1 :])) < _LEAST_MIRRORED:
+        return False
+    return b.transpose(left, [*range(batch), *range(batch + 1, rank), batch]) is right
+
+
+def _mirrored(b: LoweringBuilder, upper: Node) -> Node:
+    *batch, rows, columns = range(len(upper.dims))
+    row, column = (b.iota(ElementType.S32, upper.dims, axis) for axis in (rows, columns))
+    return b.elementwise("select", b.compare(row, "LE", column), upper, b.transpose(upper, [*batch, columns, rows]))
 
 
 def _converted(b: LoweringBuilder, x: Node, type: ElementType) -> Node:

@@ -21,6 +21,9 @@ from hlotool.interp.cpu.target import Target
 _FIRST_LEVEL_BYTES = 24 << 10
 _BLOCKS_PER_CORE = 4
 _LEAST_PANELS = 4
+_LEAST_PAIRS_OF_BANDS = 4  # the fewer the bands, the more of the other triangle they hold
+_MOST_PANELS_IN_A_BAND = 8
+_LONG_ROW_BYTES = 8 << 10  # of which many would not fit a tile
 _SHALLOW_DEPTH = 64  # which leaves room to pack long runs of each row
 _STREAMED_DEPTH = 16  # rows of the right operand that the processor can prefetch side by side
 
@@ -34,7 +37,10 @@ def _evenly(total: int, parts: int, multiple: int = 1) -> int:
 
 
 class MatmulWork(Work):
-    """A unit is a row of the result if there are plenty, and otherwise a block of rows and columns."""
+    """A unit is a row of the result if there are plenty, and otherwise a block of rows and columns.
+
+    Of a triangle, it is a short and a tall band of columns, which together take as long as any other such pair.
+    """
 
     def __init__(self, node: Node, target: Target) -> None:
         super().__init__("matmul", node, node.operands, node.results)
@@ -54,8 +60,16 @@ class MatmulWork(Work):
         self._has_few_rows = self._rows <= 2 * height and is_large and not how.in_panels
         self._is_streamed = self._has_few_rows and self._rows <= height  # one strip, which needs no packed copy
         self._blocks: tuple[int, int] | None = None
-        # Every share reads all of the right operand, which only many rows make up for.
-        least, wanted = min(16 * height, self._rows), 2 * target.cores
+        if how.is_upper:
+            pairs = max(math.ceil(2 * target.cores / self._batches), _LEAST_PAIRS_OF_BANDS)
+            self._blocks = self._rows, min(max(panels // (2 * pairs), 1), _MOST_PANELS_IN_A_BAND) * self._strips.columns
+            self.extent = self._batches * math.ceil(how.columns / self._blocks[1] / 2)
+            self.flops, self.cycles = self.flops // 2, self.cycles / 2
+            return
+        # Every share reads all of the right operand, which only many rows make up for, unless it stays in the cache.
+        has_long_rows = (self._depth + how.columns) * self._type.bytes >= _LONG_ROW_BYTES
+        strips = 4 if has_long_rows and self._right_bytes <= 2 * PACKED_BYTES else 16
+        least, wanted = min(strips * height, self._rows), 2 * target.cores
         enough = least * wanted if self._right_bytes <= PACKED_BYTES else max(4 * least * wanted, 2 * how.columns)
         if self._batches * self._rows >= enough:
             self.extent, self.least_tile = self._batches * self._rows, least
@@ -103,6 +117,15 @@ class MatmulWork(Work):
 
     def emit(self, function: Function, pointer_to: Pointers, share: Share) -> None:
         how, rows = self.node.matmul, self._rows
+        if self._blocks and how.is_upper:
+            width, pairs = self._blocks[1], self.extent // self._batches
+            with function.loop(function.index(share.begin) * 2, function.index(share.end) * 2) as at:
+                pair = at // 2 % pairs
+                column = (at % 2).equals(0).select(2 * pairs - 1 - pair, pair) * width
+                end = (column + width).least(how.columns)
+                with function.when(column < end):
+                    self._multiply(pointer_to, at // (2 * pairs), at.like(0), end, column, end - column)
+            return
         if self._blocks:
             height, width = self._blocks
             across, down = math.ceil(how.columns / width), math.ceil(rows / height)

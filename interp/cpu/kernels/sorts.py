@@ -1,6 +1,8 @@
 """Stable sorts that give the order of each row: by the digits of a key, or by merging with any comparator."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from hlotool.interp.codegen import numbers
 from hlotool.interp.codegen.elements import Elements
@@ -11,6 +13,7 @@ from hlotool.interp.codegen.nodes import Node, storage_of
 from hlotool.interp.cpu.kernels.work import Pointers, Share, Work
 
 _MOST_INSERTED = 48  # up to this many wanted positions, inserting beats counting digits
+_GROUP = 16  # keys that are compared at once
 
 
 class _SortWork(Work):
@@ -38,8 +41,19 @@ class KeySortWork(_SortWork):
             else:
                 self._select(function, scalar, wanted, keys, *outputs)
 
+    @contextmanager
+    def _promising(self, f: Function, scalar: str, wanted: int, keys: Val, kept: Val) -> Iterator[Val]:
+        """A loop over the positions, but for groups in which no key is below the last of those that are kept."""
+        with f.loop(0, self.length, _GROUP) as first:
+            may_enter = Variable(f.const("i1", 1))
+            with f.when((first >= wanted) & (first + _GROUP <= self.length)):
+                bound = kept.at(scalar, wanted - 1).load(scalar)
+                may_enter.set(keys.at(scalar, first).load(scalar, _GROUP).compare("ult", bound).any())
+            with f.when(may_enter.get()), f.loop(first, (first + _GROUP).least(self.length)) as at:
+                yield at
+
     def _insert(self, f: Function, scalar: str, wanted: int, keys: Val, order: Val, kept: Val) -> None:
-        with f.loop(0, self.length) as at:
+        with self._promising(f, scalar, wanted, keys, kept) as at:
             key = keys.at(scalar, at).load(scalar)
             with f.when((at < wanted) | key.compare("ult", kept.at(scalar, wanted - 1).load(scalar))):
                 hole = Variable(at.least(wanted - 1))
