@@ -5,7 +5,16 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from hlotool.interp.codegen.builder import selects_well
-from hlotool.interp.codegen.nodes import IN_MEMORY, WHOLE_OPS, Node, Region, is_alias, storage_of, view_strides
+from hlotool.interp.codegen.nodes import (
+    IN_MEMORY,
+    WHOLE_OPS,
+    Node,
+    Region,
+    computed_on_the_way,
+    is_alias,
+    storage_of,
+    view_strides,
+)
 from hlotool.interp.codegen.ordering import regions_of, schedule
 from hlotool.interp.codegen.weights import MOST_REREADS, is_unpacked
 
@@ -249,12 +258,7 @@ def _share_of(operand: Node, node: Node) -> float:
 def _reading(sources: set[Node], nodes: Iterable[Node]) -> Iterator[Node]:
     """For each of the nodes that may read a source on the fly, the smallest array on the way that can be stored."""
     for node in nodes:
-        seen, pending = set[Node](), [node]
-        while pending and len(seen) < 500:
-            if (each := pending.pop()) not in seen and each.op not in WHOLE_OPS:
-                seen.add(each)
-                pending += each.operands
-        if seen & sources:
+        if computed_on_the_way(node) & sources:
             spread = node.op == "view" and node.operands[0].size < node.size and len(node.operands) == 1
             yield node.operands[0] if spread and storage_of(node.operands[0]) not in sources else node
 

@@ -28,6 +28,7 @@ WHOLE_OPS |= {"while", "conditional", "host", "own-call"}
 IN_MEMORY = frozenset(["parameter", "state", "result", "empty", "replica-id", "partition-id"])
 MOVING_OPS = frozenset(["view", "reshape", "reinterpret", "pad", "concatenate"])
 _REORDERED_BYTES = 4 << 20
+_MOST_ON_THE_WAY = 500
 
 
 @dataclass(eq=False)
@@ -283,6 +284,23 @@ def storage_of(node: Node) -> Node:
     while is_alias(node):
         node = node.operands[0]
     return node
+
+
+def before_updates(node: Node) -> Node:
+    """The array that a chain of updates starts from, in whose memory they can all be made."""
+    while (node := storage_of(node)).op == "result" and (maker := node.operands[0]).op == "update":
+        node = maker.operands[maker.results.index(node)]
+    return node
+
+
+def computed_on_the_way(node: Node) -> set[Node]:
+    """The nearest few hundred nodes that a kernel might compute or read for this one."""
+    seen, pending = set[Node](), [node]
+    while pending and len(seen) < _MOST_ON_THE_WAY:
+        if (each := pending.pop()) not in seen and each.op not in WHOLE_OPS:
+            seen.add(each)
+            pending += each.operands
+    return seen
 
 
 def values_made_by(node: Node) -> list[Node]:

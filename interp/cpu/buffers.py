@@ -4,7 +4,7 @@ import bisect
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from hlotool.interp.codegen.nodes import Node, Region, storage_of
+from hlotool.interp.codegen.nodes import Node, Region, before_updates, storage_of
 from hlotool.interp.cpu.artifact import ARENA, CONSTANTS, CONTROL, FIRST_ARGUMENT, PARTITION, REPLICA
 from hlotool.interp.cpu.schedule import Block, Schedule, Step
 
@@ -68,6 +68,7 @@ class Buffers:
         self._of: dict[Node, Buffer] = {}
         self._all: list[Buffer] = []
         self._steps: dict[int, Step] = {}
+        self._replaced_at: dict[Node, int] = {}  # for what becomes a loop's next state, the last use of the old one
         self._loop_depth = self._least_arena = 0
         self.constants = bytearray()
         self.copies: dict[Step | Block, list[Copy]] = {}
@@ -157,7 +158,10 @@ class Buffers:
         dying = [node for node in dying if not self[node].is_loop_state]
         for node in task.writes:
             if node not in task.scratch:
-                source = next((each for each in dying if self._may_overwrite(step, each, node)), None)
+                # In memory that was taken while its place in the state was occupied, it would have to be copied there.
+                occupied_until = self._replaced_at.get(node, -1)
+                sources = (each for each in dying if self[each].first > occupied_until)
+                source = next((each for each in sources if self._may_overwrite(step, each, node)), None)
                 dying = [each for each in dying if each is not source]
                 self._put(node, self[source] if source else self._new(node.bytes, region, time), time)
 
@@ -177,6 +181,8 @@ class Buffers:
         for node, buffer in zip(loop.state, state, strict=True):
             self._put(node, buffer, step.time)
             buffer.is_loop_state = True
+        for old, new in zip(loop.state, loop.results, strict=True):
+            self._replaced_at[before_updates(new)] = self._last_use[old]
         self._block(test, loop)
         self._block(body, loop)
         self._deliver(body, loop, state)

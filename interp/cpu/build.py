@@ -2,29 +2,29 @@
 
 import itertools
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from hlotool.interp.codegen import lapack_library
 from hlotool.interp.codegen.llvm import Unit
 from hlotool.interp.codegen.lowering.module import lower
+from hlotool.interp.codegen.processor import Processor
 from hlotool.interp.cpu import cache
 from hlotool.interp.cpu.artifact import ENTRY, Artifact, Place
 from hlotool.interp.cpu.availability import relying_on
 from hlotool.interp.cpu.buffers import Buffers
 from hlotool.interp.cpu.driver import Driver
+from hlotool.interp.cpu.kernels.word_products import word_products_of
 from hlotool.interp.cpu.keys import Request, routine_key_of
 from hlotool.interp.cpu.parts import split
+from hlotool.interp.cpu.progress import Progress
 from hlotool.interp.cpu.routines.calling import OWN_CALL, ROUTINE
 from hlotool.interp.cpu.schedule import Schedule
 from hlotool.interp.cpu.target import Target
 from hlotool.ir.collector import collector_paused
-from hlotool.ir.errors import LimitError
 
 
-def _compile(
-    parts: list[str], names: list[str], threads: int, check_time: Callable[[], None]
-) -> tuple[list[bytes], list[str]]:
+def _compile(parts: list[str], names: list[str], threads: int, progress: Progress) -> tuple[list[bytes], list[str]]:
     """The object code of the parts and of the routines among the names that they use, and what all that imports."""
     with relying_on("llvmlite"):
         from hlotool.interp.cpu.jit import compile_parts
@@ -36,14 +36,15 @@ def _compile(
         """Numba works on the missing routines while other threads compile the parts."""
         yield from parts
         for name in missing:
-            check_time()
+            progress.check()
             with relying_on("numba"):
                 from hlotool.interp.cpu.routines.compiling import routine_ir
 
                 text, needs[name] = routine_ir(name)
             yield text
+        progress.has_left_python.set()
 
-    objects = compile_parts(texts(), threads, check_time)
+    objects = compile_parts(texts(), threads, progress.check)
     for name, code in zip(missing, objects[len(parts) :], strict=True):
         cache.write(routine_key_of(name), " ".join(needs[name]).encode() + b"\n" + code)
     for name, data in cached.items():
@@ -57,24 +58,21 @@ def _compile(
 
 @collector_paused()
 def build(
-    request: Request, name: str, target: Target, threads: int, phases: dict[str, float], deadline: float | None = None
+    request: Request, name: str, target: Target, threads: int, phases: dict[str, float], progress: Progress
 ) -> Artifact:
     """`name` must be the request's alone. The seconds of each phase are added to `phases`."""
     module, only, profile, part = request
 
-    def check_time() -> None:
-        if deadline is not None and time.monotonic() > deadline:
-            raise LimitError("the time limit ran out while compiling", rule="timeout")
-
     @contextmanager
     def phase(title: str) -> Iterator[None]:
-        check_time()
+        progress.check()
         start = time.perf_counter()
         yield
         phases[title] = time.perf_counter() - start
 
     with phase("lower"):
-        parameters, entry = part[1] if part else lower(module, target.processor, only)
+        processor = Processor(target.panel_bytes, word_products_of(target), target.masked_bytes)
+        parameters, entry = part[1] if part else lower(module, processor, only)
     with phase("plan"):
         schedule = Schedule(entry, target)
         buffers = Buffers(schedule, parameters)
@@ -84,7 +82,7 @@ def build(
         driver = Driver(unit, ENTRY, schedule, buffers, target, numbering, profile)
         parts = split(unit, ENTRY, threads)
     with phase("compile"):
-        objects, imports = _compile(parts, unit.external_names, threads, check_time)
+        objects, imports = _compile(parts, unit.external_names, threads, progress)
     allocated = [Place(slot, 0, node.type.text, list(node.dims)) for slot, node in buffers.allocated.items()]
     return Artifact(
         name,

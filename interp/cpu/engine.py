@@ -18,6 +18,7 @@ from hlotool.interp.cpu.frames import Frame, aligned_bytes
 from hlotool.interp.cpu.handovers import Exchange, arrays_in, values_of
 from hlotool.interp.cpu.keys import Request, key_of
 from hlotool.interp.cpu.loader import load
+from hlotool.interp.cpu.progress import Progress
 from hlotool.interp.cpu.target import host_target
 from hlotool.ir.errors import HloError
 from hlotool.ir.graph import Inst
@@ -130,8 +131,8 @@ def from_cache(request: Request, threads: int | None) -> CpuEngine | None:
     return None if data is None else CpuEngine(request, Artifact.from_bytes(data), threads, {})
 
 
-def obtain(request: Request, threads: int | None, deadline: float | None = None) -> CpuEngine:
-    """The engine, from the cache or else by a compile, which gives up at the deadline."""
+def obtain(request: Request, threads: int | None, progress: Progress | None = None) -> CpuEngine:
+    """The engine, from the cache or else by a compile."""
     start, key = time.perf_counter(), key_of(request)
     data = cache.read(key)
     phases = {"search the cache": time.perf_counter() - start}
@@ -140,6 +141,6 @@ def obtain(request: Request, threads: int | None, deadline: float | None = None)
     from hlotool.interp.cpu.build import build
 
     target = host_target()
-    compiled = build(request, key, target, min(threads or target.cores, target.cores), phases, deadline)
+    compiled = build(request, key, target, min(threads or target.cores, target.cores), phases, progress or Progress())
     cache.write(key, compiled.to_bytes())
     return CpuEngine(request, compiled, threads, phases)

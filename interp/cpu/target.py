@@ -7,7 +7,6 @@ from typing import NamedTuple
 import llvmlite.binding as llvm
 
 from hlotool.interp.base.system import usable_cores
-from hlotool.interp.codegen.processor import Processor, WordProduct
 
 _NEEDING_AVX = ("avx", "f16c", "fma", "xop", "vaes", "vpclmulqdq", "sha512", "sm3", "sm4")
 
@@ -39,24 +38,17 @@ class Target(NamedTuple):
         return 2 * self.vector_bytes
 
     @property
+    def masked_bytes(self) -> tuple[int, ...]:
+        """The sizes of the elements for which it has masked loads."""
+        return (1, 2, 4, 8) if self.has("avx512bw") else (4, 8) if self.has("avx") else ()
+
+    @property
     def vector_registers(self) -> int:
         return 16 if self.is_x86 and not self.has("avx512f") else 32
 
     @property
     def converts_half(self) -> bool:
         return self.has("f16c") or self.is_arm
-
-    @property
-    def processor(self) -> Processor:
-        has_product = {
-            WordProduct.MIXED_BYTES: self.has("avx512vnni") or self.has("avxvnni"),
-            WordProduct.SIGNED_BYTES: self.is_arm and self.has("dotprod"),
-            WordProduct.SHORTS: self.is_x86,
-            # Only AMD's processors, which alone have SSE4a, take less time for it than for two multiply-adds.
-            WordProduct.BFLOATS: self.has("avx512bf16") and self.has("sse4a"),
-        }
-        masked = (1, 2, 4, 8) if self.has("avx512bw") else (4, 8) if self.has("avx") else ()
-        return Processor(self.panel_bytes, tuple(kind for kind in WordProduct if has_product[kind]), masked)
 
 
 def _features(cpu: str) -> str:

@@ -1,28 +1,67 @@
-"""NumPy, until a loop or one instruction has taken about as long as compiling it would.
+"""NumPy, until a loop, one instruction or the whole call has taken about as long as compiling it would.
 
 A loop moves up between two trips, and goes on from the state that it has reached, so nothing runs twice. An instruction
-that applies a scalar computation step by step has no effects, and starts again.
+that applies a scalar computation step by step has no effects, and starts again. If the time goes into large arrays, a
+module without effects is compiled beside its run, and whichever ends first gives the result.
 """
 
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from hlotool.interp.base.engine import Device, Engine, Steps
 from hlotool.interp.base.host import OutOfPatience
 from hlotool.interp.base.values import Value, dtype_of, flatten, unflatten
+from hlotool.interp.cpu.progress import Progress
 from hlotool.interp.reference.evaluator import Evaluator, Iterations, Plan, PlannedCall, ReferenceEngine, flow_for
 from hlotool.interp.runtime.guess import Guess
 from hlotool.ir.graph import Computation, Inst, Module
 from hlotool.ir.shape import Shape
 
-# Gives an instruction's compiled engine, or None. Its other arguments are whether it may compile, and a deadline.
-Compiler = Callable[[Inst, bool, float | None], Engine | None]
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+# Gives the compiled engine of an instruction or of the module, or None. Without a `Progress`, it only looks in the cache.
+Compiler = Callable[[Inst | None, Progress | None], Engine | None]
 
 _STEP_BY_STEP = frozenset(["map", "reduce", "reduce-window", "scatter", "select-and-scatter", "sort"])
 _BEFORE_THE_CACHE = 0.02  # seconds in a loop, after which earlier compiles are looked for
+
+
+class _Overtaken(Exception):
+    """The compile has ended before the run on NumPy."""
+
+
+class _Race:
+    """The compile of a whole module, which starts in a thread once a call's large instructions have taken long enough."""
+
+    def __init__(self, compiler: Compiler, patience: float, deadline: float | None) -> None:
+        self._compiler, self._patience, self._progress = compiler, patience, Progress(deadline)
+        self._compile: Future[Engine | None] | None = None
+
+    def spend(self, seconds: float) -> None:
+        self._patience -= seconds
+        if self._patience < 0 and not self._compile:
+            from concurrent.futures import ThreadPoolExecutor
+
+            thread = ThreadPoolExecutor(1, "hlotool-compiler")
+            self._compile = thread.submit(self._compiler, None, self._progress)
+            self._compile.add_done_callback(lambda _: self._progress.has_left_python.set())
+            thread.shutdown(wait=False)
+            # Two threads that both run Python take longer than one after the other.
+            self._progress.has_left_python.wait()
+
+    @property
+    def winner(self) -> Engine | None:
+        """The compiled engine, if it is ready. A compile that fails leaves the call to NumPy."""
+        is_ready = self._compile and self._compile.done() and not self._compile.exception()
+        return self._compile.result() if self._compile and is_ready else None
+
+    def call_off(self) -> None:
+        self._progress.call_off()
 
 
 class ClimbingEngine(ReferenceEngine):
@@ -31,6 +70,20 @@ class ClimbingEngine(ReferenceEngine):
         self._guess, self._compiler = guess, compiler
         self._compiled: dict[Inst, Engine | None] = {}  # None where it was tried in vain
         self._searched: set[Inst] = set()
+        self._races: dict[Device, _Race] = {}  # of the calls in progress
+
+    def run(self, arguments: Sequence[Value], device: Device) -> Steps:
+        if not self._guess.may_start_again:
+            return (yield from super().run(arguments, device))
+        race = self._races[device] = _Race(self._compiler, self._guess.patience, device.host.deadline)
+        try:
+            return (yield from super().run(arguments, device))
+        except _Overtaken:
+            pass
+        finally:
+            self._races.pop(device).call_off()
+        assert race.winner
+        return (yield from race.winner.run(arguments, device))
 
     def _plan(self, computation: Computation, observed: bool) -> Plan:
         plan = super()._plan(computation, observed)
@@ -44,10 +97,29 @@ class ClimbingEngine(ReferenceEngine):
             return step._replace(function=self._loop)
         if not step.is_flow and inst.opcode in _STEP_BY_STEP and not self._effects.is_observable(inst):
             return step._replace(function=partial(self._restartable, step.function), is_flow=True)
+        if not step.is_flow and self._guess.may_start_again and self._guess.is_large(inst):
+            return step._replace(function=partial(self._raced, step.function), is_flow=True)
         return step
 
+    def _raced(
+        self,
+        function: Callable[..., Value],
+        _: Evaluator,
+        inst: Inst,
+        operands: Sequence[Value],
+        device: Device,
+        loops: Iterations,
+    ) -> Steps:
+        yield from ()
+        race, start = self._races[device], time.monotonic()
+        if race.winner:
+            raise _Overtaken
+        result = function(*operands)
+        race.spend(0 if loops else time.monotonic() - start)  # a loop moves up by itself
+        return result
+
     def _move_up(self, inst: Inst, device: Device) -> None:
-        self._compiled[inst] = self._compiler(inst, True, device.host.deadline)
+        self._compiled[inst] = self._compiler(inst, Progress(device.host.deadline))
 
     def _consider(self, loop: Inst, trips: int, seconds: float, device: Device) -> None:
         # The first trip says little, as it also makes the plans and the imports.
@@ -55,7 +127,7 @@ class ClimbingEngine(ReferenceEngine):
             self._move_up(loop, device)
         elif loop not in self._searched:
             self._searched.add(loop)
-            if found := self._compiler(loop, False, None):
+            if found := self._compiler(loop, None):
                 self._compiled[loop] = found
 
     def _loop(self, _: Evaluator, inst: Inst, operands: Sequence[Value], device: Device, loops: Iterations) -> Steps:

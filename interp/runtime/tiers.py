@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from hlotool.interp.base.engine import Device, Engine, Steps
 from hlotool.interp.base.values import Value
 from hlotool.interp.cpu import cache
+from hlotool.interp.cpu.progress import Progress
 from hlotool.ir.graph import Inst, Module
 
 if TYPE_CHECKING:
@@ -19,7 +20,11 @@ if TYPE_CHECKING:
 
 
 def compiled_engine(
-    module: Module, threads: int | None, only: Inst | None = None, profile: bool = False, deadline: float | None = None
+    module: Module,
+    threads: int | None,
+    only: Inst | None = None,
+    profile: bool = False,
+    progress: Progress | None = None,
 ) -> "CpuEngine":
     """Compile a module, or `only` one of its instructions. Raises UnsupportedError where that cannot work."""
     from hlotool.interp.cpu.availability import check_available
@@ -28,17 +33,17 @@ def compiled_engine(
     from hlotool.interp.cpu.engine import obtain
     from hlotool.interp.cpu.keys import Request
 
-    return obtain(Request(module, only, profile), threads, deadline)
+    return obtain(Request(module, only, profile), threads, progress)
 
 
 def compiled_if_possible(
-    module: Module, threads: int | None, only: Inst | None = None, deadline: float | None = None
+    module: Module, threads: int | None, only: Inst | None = None, progress: Progress | None = None
 ) -> Engine | None:
     """As `compiled_engine`, but where that cannot work, say so once and return None."""
     from hlotool.interp.cpu.availability import Unavailable
 
     try:
-        return compiled_engine(module, threads, only, deadline=deadline)
+        return compiled_engine(module, threads, only, progress=progress)
     except Unavailable as error:
         _say_once(f"{error.diagnostics[0].message}; staying on NumPy")
         return None
@@ -101,7 +106,7 @@ class AutoEngine:
     def _choose(self, deadline: float | None) -> Engine:
         with self._lock:
             if not self._runs_left and not self._compiled and self._can_compile:
-                self._compiled = compiled_if_possible(self._module, self._threads, deadline=deadline)
+                self._compiled = compiled_if_possible(self._module, self._threads, progress=Progress(deadline))
                 self._can_compile = self._compiled is not None
             if self._compiled:
                 self._reference = None
@@ -112,8 +117,10 @@ class AutoEngine:
             self._reference = self._reference or ClimbingEngine(self._module, self._guess, self._compile_part)
             return self._reference
 
-    def _compile_part(self, inst: Inst, may_compile: bool, deadline: float | None) -> Engine | None:
+    def _compile_part(self, inst: Inst | None, progress: Progress | None) -> Engine | None:
         with self._lock:  # devices that arrive later find it in the cache
-            if may_compile:
-                return compiled_if_possible(self._module, self._threads, inst, deadline)
-            return cached_engine(self._module, self._threads, inst)
+            if not progress:
+                return cached_engine(self._module, self._threads, inst)
+            engine = compiled_if_possible(self._module, self._threads, inst, progress)
+            self._compiled = self._compiled if inst else engine
+            return engine

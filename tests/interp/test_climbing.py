@@ -1,9 +1,12 @@
 """`auto` moves a loop or one instruction up a tier while it runs."""
 
+import threading
+
 import numpy as np
 import pytest
 
 import hlotool
+from hlotool.interp.cpu.progress import Progress
 from hlotool.interp.runtime import climbing, guess
 from hlotool.interp.runtime.climbing import ClimbingEngine
 from hlotool.interp.runtime.guess import Guess
@@ -99,3 +102,43 @@ def test_a_counted_loop_moves_up_only_if_enough_of_it_is_left():
     seconds = alone.compile_seconds
     assert [alone.has_outlasted(loop, trips, seconds) for trips in (2, 4)] == [True, False]
     assert [many.has_outlasted(loop, 2, each) for each in (seconds, 100 * seconds)] == [False, True]
+
+
+CHAIN = """HloModule m
+ENTRY e { x = f32[4] parameter(0)  a = add(x, x)  b = multiply(a, x)  c = subtract(b, a)  ROOT d = negate(c) }"""
+
+
+@pytest.fixture
+def all_large(impatient, monkeypatch):
+    monkeypatch.setattr(guess, "_LARGE_SECONDS", 0)
+
+
+def test_a_compile_that_ends_first_gives_the_result(all_large, monkeypatch):
+    spend = climbing._Race.spend
+    monkeypatch.setattr(climbing._Race, "spend", lambda race, seconds: (spend(race, seconds), race._compile.result()))
+    run = hlotool.compile(hlotool.parse(CHAIN))
+    assert run(np.float32([0, 1, 2, 3])).tolist() == [0, 0, -4, -12] and run.backend == "numba"
+
+
+def test_a_call_that_ends_first_calls_the_compile_off(all_large, monkeypatch):
+    has_returned, check = threading.Event(), Progress.check
+
+    def held_up(progress):
+        progress.has_left_python.set()
+        has_returned.wait()
+        check(progress)
+
+    monkeypatch.setattr(Progress, "check", held_up)
+    run, x = hlotool.compile(hlotool.parse(CHAIN)), np.float32([0, 1, 2, 3])
+    first = run(x).tolist(), run.backend
+    has_returned.set()
+    assert [first, (run(x).tolist(), run.backend)] == [([0, 0, -4, -12], each) for each in ("numpy", "numba")]
+
+
+def test_only_a_module_without_effects_may_start_again():
+    drawn = CHAIN.replace("add(x, x)", "f32[4] rng(z, z), distribution=rng_normal").replace(
+        "{ x", "{ z = f32[] constant(1)  x"
+    )
+    texts = CHAIN, without_outfeed(FEEDS_OUT), FEEDS_OUT, drawn
+    assert [Guess(hlotool.parse(text), 1).may_start_again for text in texts] == [True, True, False, False]
+    assert not Guess(hlotool.parse(CHAIN), 2).may_start_again

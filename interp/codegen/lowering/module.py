@@ -19,7 +19,20 @@ from hlotool.interp.codegen.lowering import (
 )
 from hlotool.interp.codegen.lowering.context import NotCompiled, Rule
 from hlotool.interp.codegen.lowering.custom_calls import runs_jitted
-from hlotool.interp.codegen.nodes import Axis, Graph, Node, Region, ScalarFunction, Update, along
+from hlotool.interp.codegen.nodes import (
+    MOVING_OPS,
+    Axis,
+    Graph,
+    Node,
+    Region,
+    ScalarFunction,
+    Update,
+    along,
+    before_updates,
+    computed_on_the_way,
+    is_alias,
+    storage_of,
+)
 from hlotool.interp.codegen.processor import Processor
 from hlotool.ir import attrs as a
 from hlotool.ir import tree
@@ -53,6 +66,8 @@ MAX_INLINED = 2_000_000  # instructions once every call is inlined
 _MAX_FUNCTION_DEPTH = 96  # its expression is built by recursion
 _UNROLL_TRIPS = 8
 _UNROLL_NODES = 800
+_DOUBLED_NODES = 400
+_WORTH_SPARING_BYTES = 32 << 10  # of a copy on each trip
 _PLAIN = Processor()
 
 
@@ -254,6 +269,11 @@ class Lowering:
                 for _ in range(trips):
                     inits = body(inits)
                 return inits
+        is_small = b.count - count_before <= _DOUBLED_NODES
+        if trips is not None and trips > 2 and is_small and not has_effects and _must_copy_its_state(region):
+            # With two trips in one, the second writes where the first has read.
+            inits = body(inits) if trips % 2 else inits
+            return self._loop(inst, inits, condition, lambda state: body(body(state)), None, unchanged, is_guess=False)
         node = b.unique("while", ElementType.TOKEN, (), [b.private(inits[at]) for at in carried], region)
         if has_effects:
             self._effects.append(node)
@@ -297,6 +317,20 @@ class Lowering:
             inst, inits, lambda state: b.compare(state[0], "LT", b.number(length, s64)), body, length, set()
         )
         return self._as_declared(inst, tuple(finals[1:]))
+
+
+def _must_copy_its_state(loop: Region) -> bool:
+    """Whether a large new state cannot be written over the old: it is a stencil of that, or other state moves up."""
+    for old, result in zip(loop.state, loop.results, strict=True):
+        new = before_updates(result)
+        if old.bytes < _WORTH_SPARING_BYTES or new is old:
+            continue
+        if new in loop.state:
+            return True
+        shifted = (node for node in computed_on_the_way(new) if node.op in MOVING_OPS and not is_alias(node))
+        if any(storage_of(operand) is old for node in shifted for operand in node.operands):
+            return True
+    return False
 
 
 def _is_scalar_expression(results: ScalarFunction) -> bool:

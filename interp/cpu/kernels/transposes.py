@@ -42,7 +42,7 @@ class TransposeWork(Work):
         at = next(at for at, (size, stride) in enumerate(others) if stride == 1 and size >= _TILE)
         self._before, self._rows, self._between = others[:at], others[at][0], others[at + 1 :]
         self.extent = self._all_rows = math.prod(size for size, _ in others[: at + 1])
-        self.least_tile = _BAND if view.bytes >= 1 << 20 else self.grain
+        self.least_tile = _BAND // 2 if view.bytes >= 1 << 20 else self.grain
         self._is_cut_across = self.extent <= 2 * _BAND and self._columns[0] >= 4 * _BLOCK
         if self._is_cut_across:
             self.extent, self.least_tile, self.grain = self._columns[0] // _BLOCK, 1, 1

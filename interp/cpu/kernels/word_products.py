@@ -1,10 +1,21 @@
-"""The instructions behind each `WordProduct`."""
+"""The instructions behind each `WordProduct`, and the processors that have them."""
 
 from hlotool.interp.codegen.llvm import Val
 from hlotool.interp.codegen.processor import WordProduct
 from hlotool.interp.cpu.target import Target
 
 _PMADDWD = {16: "llvm.x86.avx512.pmaddw.d.512", 8: "llvm.x86.avx2.pmadd.wd", 4: "llvm.x86.sse2.pmadd.wd"}
+
+
+def word_products_of(target: Target) -> tuple[WordProduct, ...]:
+    has = {
+        WordProduct.MIXED_BYTES: target.has("avx512vnni") or target.has("avxvnni"),
+        WordProduct.SIGNED_BYTES: target.is_arm and target.has("dotprod"),
+        WordProduct.SHORTS: target.is_x86,
+        # It pays on AMD's processors, which alone have SSE4a. Intel's are not known to gain by it.
+        WordProduct.BFLOATS: target.has("avx512bf16") and target.has("sse4a"),
+    }
+    return tuple(product for product in WordProduct if has[product])
 
 
 def _most_lanes(product: WordProduct, target: Target) -> int:
