@@ -336,3 +336,50 @@ def mixture_of_experts(x, router, experts):
     order = jnp.argsort(choices)
     outputs = lax.ragged_dot(x[order], experts, jnp.bincount(choices, length=12).astype(jnp.int32))
     return jnp.zeros_like(outputs).at[order].set(outputs)
+
+
+@workload(("int8", 6, 45, 45, 24), ("int8", 3, 3, 24, 48), ("int8", 3, 3, 48, 80))
+def quantised_convolutions(x, *kernels):
+    for kernel in kernels:
+        order = ("NHWC", "HWIO", "NHWC")
+        sums = lax.conv_general_dilated(x, kernel, (1, 1), "SAME", None, None, order, preferred_element_type=jnp.int32)
+        x = jnp.clip(sums >> 7, 0, 127).astype(jnp.int8)
+    return x
+
+
+@workload((3000, 3), ("int32", 3000, 50))
+def neighbour_forces(positions, neighbours):
+    def energy(positions):
+        apart = jnp.mod(positions[neighbours % len(positions)] - positions[:, None] + 4.25, 8.5) - 4.25
+        return jnp.exp(-(apart**2).sum(-1)).sum()
+
+    return jax.grad(energy)(positions)
+
+
+@workload((600, 700, 3), (3, 3))
+def colour_grading(image, matrix):
+    mixed = image @ matrix
+    return jnp.clip(mixed + 0.3 * (mixed - mixed.mean(-1, keepdims=True)), -1, 1)
+
+
+@workload((2, 310, 350))
+def shallow_water(fields):
+    def step(_, fields):
+        height, speed = fields
+        slopes = [jnp.roll(x, 1, axis) - jnp.roll(x, -1, axis) for x, axis in ((speed, 0), (height, 1))]
+        return fields + 0.01 * jnp.stack(slopes)
+
+    return lax.fori_loop(0, 30, step, fields)
+
+
+@workload((300, 700))
+def orthogonalisation(x):
+    x = x / jnp.linalg.norm(x)
+    for _ in range(3):
+        x = 1.5 * x - 0.5 * (x @ x.T) @ x
+    return x
+
+
+@workload((1, 900, 6, 48), (1, 900, 2, 48), (1, 900, 2, 48))
+def grouped_attention(q, k, v):
+    return jax.nn.dot_product_attention(q, k, v, is_causal=True)

@@ -24,7 +24,7 @@ from hlotool.ir.shape import Shape
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
-# Gives the compiled engine of an instruction or of the module, or None. Without a `Progress`, it only looks in the cache.
+# Gives the compiled engine of an instruction or of the module, or None. With no `Progress` it only looks in the cache.
 Compiler = Callable[[Inst | None, Progress | None], Engine | None]
 
 _STEP_BY_STEP = frozenset(["map", "reduce", "reduce-window", "scatter", "select-and-scatter", "sort"])
@@ -36,7 +36,7 @@ class _Overtaken(Exception):
 
 
 class _Race:
-    """The compile of a whole module, which starts in a thread once a call's large instructions have taken long enough."""
+    """The compile of a whole module, which starts in a thread once a call's large instructions have taken long."""
 
     def __init__(self, compiler: Compiler, patience: float, deadline: float | None) -> None:
         self._compiler, self._patience, self._progress = compiler, patience, Progress(deadline)

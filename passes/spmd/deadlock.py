@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from hlotool.ir.errors import Diagnostic, HloError, Note, Span
 from hlotool.ir.graph import Inst, Module
-from hlotool.passes.analysis.origin import source_line
 from hlotool.passes.spmd.grid import Grid
 
 LISTED = 12
@@ -23,6 +22,8 @@ class Wait(NamedTuple):
 
 def label(inst: Inst, module: Module, with_file: bool = False, graph: int | None = None) -> str:
     """Such as "all-reduce %sum (line 11, from train.py:40)", or "all-reduce %sum (graph 2, rank1.txt:11)"."""
+    from hlotool.passes.analysis.origin import source_line  # slow to import, and every run imports this file
+
     places = [] if graph is None else [f"graph {graph}"]
     if span := inst.span:
         places.append(f"{span.file}:{span.line}" if with_file else f"line {span.line}")

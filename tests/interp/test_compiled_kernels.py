@@ -1,13 +1,17 @@
 """Compiled kernels against the reference, at sizes that bring in tiles and threads, and for other processors."""
 
+import ml_dtypes
 import numpy as np
 import pytest
+from agreement import assert_same
 from paths import ROOT
 from random_modules import failure, random_case, shrunk
+from random_patterns import PATTERNS
 
 import hlotool
 from hlotool.interp.base.values import dtype_of, flatten
 from hlotool.interp.codegen.lowering.module import lower
+from hlotool.interp.codegen.processor import Processor
 from hlotool.interp.cpu import engine, keys, tasks
 from hlotool.interp.cpu.buffers import Buffers
 from hlotool.interp.cpu.schedule import Schedule
@@ -20,6 +24,8 @@ TARGETS = {
     "wide": host_target()._replace(features=host_target().features + ",+avx512f", cores=7),
     "narrow": host_target()._replace(features="", cores=1),
 }
+
+WITHOUT_AVX512 = host_target()._replace(features=host_target().features.replace("+avx512", "-avx512"))
 
 
 @pytest.fixture
@@ -70,6 +76,35 @@ def test_random_modules_with_every_kernel_tiled_and_shared(seed, plan_for, monke
     assert failure(case, "numba") is None, shrunk(case, "numba").text
 
 
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("pattern", PATTERNS)
+def test_random_patterns_that_have_their_own_kernels(pattern, seed, plan_for):
+    plan_for([*TARGETS.values(), WITHOUT_AVX512, host_target(), host_target()][seed])
+    assert failure(random_case(seed, pattern), "numba") is None
+
+
+@pytest.mark.parametrize(("left", "right"), [(2.0**-130, 2.0**10), (2.0**-70, 2.0**-70), (2.0**-56, 2.0**-56)])
+def test_a_product_of_bf16_keeps_denormal_factors_and_sums(left, right):
+    text = "ENTRY e { a = bf16[128,512] parameter(0)  b = bf16[512,128] parameter(1)\n"
+    text += " ROOT c = f32[128,128] dot(a, b), lhs_contracting_dims={1}, rhs_contracting_dims={0} }"
+    a, b = np.zeros((128, 512), ml_dtypes.bfloat16), np.full((512, 128), right, ml_dtypes.bfloat16)
+    a[77, 300:303] = left
+    wanted = np.zeros((128, 128), np.float32)
+    wanted[77] = 3 * left * right
+    assert wanted.any() and (hlotool.compile(hlotool.parse(text), backend="numba")(a, b) == wanted).all()
+
+
+@pytest.mark.parametrize("type", [np.float32, np.float64])
+def test_remainders_are_exact_beside_whole_quotients(type):
+    rng, shape = np.random.default_rng(0), f"f{np.finfo(type).bits}[30000]"
+    y = (rng.standard_normal(30000) * 2.0 ** rng.integers(np.finfo(type).minexp - 10, 40, 30000)).astype(type)
+    x = y * np.floor(2.0 ** rng.uniform(0, 60, 30000)).astype(type)
+    x = np.nextafter(x, rng.choice([-np.inf, np.inf], 30000).astype(type), where=rng.random(30000) < 0.7, out=x)
+    text = f"ENTRY e {{ x = {shape} parameter(0)  y = {shape} parameter(1)  ROOT r = remainder(x, y) }}"
+    with np.errstate(invalid="ignore"):
+        assert_same(hlotool.compile(hlotool.parse(text), backend="numba")(x, y), np.fmod(x, y))
+
+
 def test_a_very_long_reducer_runs():
     steps = "".join(f" v{at + 1} = s32[] negate(v{at})\n" for at in range(600))
     reducer = f"r {{\n a = s32[] parameter(0)\n v0 = s32[] parameter(1)\n{steps} ROOT s = s32[] add(a, v600)\n}}\n"
@@ -85,3 +120,12 @@ def test_a_loop_that_changes_a_few_elements_copies_no_array():
     copies = Buffers(schedule, parameters).copies
     assert len(copies.pop(loop)) == 3  # the first state
     assert all(copy.target.size <= 4 for each in copies.values() for copy in each)
+
+
+@pytest.mark.parametrize("trips", [10, 11])
+def test_a_loop_of_stencils_copies_no_field(trips):
+    text = (ROOT / "testdata" / "engine" / "stencils.hlo").read_text().replace("constant(11)", f"constant({trips})")
+    parameters, entry = lower(hlotool.parse(text), Processor(masked_bytes=(4,)))
+    schedule = Schedule(entry, host_target())
+    (loop,) = (step for step in schedule.main.steps if step.node.op == "while")
+    assert all(copy.target.size <= 4 for copy in Buffers(schedule, parameters).copies[loop.blocks[1]])

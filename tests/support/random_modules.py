@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from agreement import agreeing_elements
 from random_ops import Writer
+from random_patterns import PATTERNS
 from random_scope import LARGE_ELEMENTS, USUAL_ELEMENTS, Line, Node, needed_lines, tuple_of
 
 import hlotool
@@ -82,11 +83,14 @@ def random_array(rng, node):
         return convert(values + 1j * rng.normal(0, 5, dims) if type.is_complex else values, type)
 
 
-def random_case(seed):
+def random_case(seed, pattern=None):
+    """With one of `PATTERNS`, the module starts with that."""
     rng = random.Random(seed)
     writer = Writer(rng, [], LARGE_ELEMENTS if rng.random() < 0.2 else USUAL_ELEMENTS)
     writer.pool = [writer.parameter(writer.any_type(), writer.any_dims()) for _ in range(rng.randint(1, 2))]
-    writer.grow(rng.choice([2, 5, 10, 20]))
+    if pattern:
+        writer.add(pattern)
+    writer.grow(rng.choice([0, 2] if pattern else [2, 5, 10, 20]))
     outputs = dict(writer.inexact_tail() for _ in range(rng.choice([0, 1, 1, 2])))
     used = {name for line in writer.lines for name in line.operands}
     outputs |= {node: 0 for node in writer.pool if node.name not in used or rng.random() < 0.1}
@@ -161,7 +165,7 @@ def main():
     end, seed, failures = time.monotonic() + 60 * options.minutes, options.seed, 0
     while failures < options.max_failures and (seed == options.seed or time.monotonic() < end):
         # Generated code that crashes takes this process with it, so the module is saved first.
-        case = random_case(seed)
+        case = random_case(seed, random.Random(seed).choice(PATTERNS) if seed % 4 == 0 else None)
         save(case.text(), case.arguments(), options.save / "running")
         (options.save / "running.seed").write_text(f"{seed}\n")
         if failure(case, options.backend):

@@ -9,7 +9,7 @@ Four things would make engines differ, and each is kept in check:
 
 import math
 
-from random_routines import RoutineWriter
+from random_patterns import PatternWriter
 from random_scope import COMMON, INDEX_TYPES, Node, T, needed_lines, tuple_of, window_text
 
 from hlotool.ir.shape import braced, joined
@@ -42,16 +42,19 @@ FUNCTIONS = "exponential exponential-minus-one log log-plus-one logistic tanh er
 FUNCTIONS += "asin acos atan asinh acosh atanh power atan2 exp2 log2"
 
 
-class Writer(RoutineWriter):
+class Writer(PatternWriter):
     """Each `op_` method adds one operation and gives its results."""
 
     def grow(self, count):
         names, weights = zip(*WEIGHTS.items(), strict=True)
         for name in self.rng.choices(names, weights, k=count):
             if self.depth < 3 or name not in ("while", "scan", "conditional", "call"):
-                results = getattr(self, f"op_{name}")()
-                results = results if isinstance(results, list) else [results]
-                self.pool += [x for x in results if math.prod(x.dims) <= max(2 * self.most, 50_000)]
+                self.add(name)
+
+    def add(self, name):
+        results = getattr(self, f"op_{name}")()
+        results = results if isinstance(results, list) else [results]
+        self.pool += [x for x in results if math.prod(x.dims) <= max(2 * self.most, 50_000)]
 
     def arithmetic(self):
         """A value of a type that can hold whatever arithmetic on it gives."""

@@ -13,6 +13,7 @@ from hlotool.interp.cpu.kernels.products import (
     Blocking,
     extents_table,
     product_routine,
+    strip_functions,
 )
 from hlotool.interp.cpu.kernels.strips import Form, Strips
 from hlotool.interp.cpu.kernels.work import Pointers, Share, Work
@@ -21,6 +22,7 @@ from hlotool.interp.cpu.target import Target
 _FIRST_LEVEL_BYTES = 24 << 10
 _BLOCKS_PER_CORE = 4
 _LEAST_PANELS = 4
+_MANY_STRIPS = 16
 _LEAST_PAIRS_OF_BANDS = 4  # the fewer the bands, the more of the other triangle they hold
 _MOST_PANELS_IN_A_BAND = 8
 _LONG_ROW_BYTES = 8 << 10  # of which many would not fit a tile
@@ -161,13 +163,18 @@ class MatmulWork(Work):
             sizes = [row, height, count, *map(f.index, (self._depth, how.columns, *blocks))]
             vectors, packs = 1 if 2 * how.columns <= self._strips.columns else 2, not blocks.row_step
             form = Form(*self._stored_types, packs, vectors, self._is_streamed and not packs, how.words)
-            f.call(self._routine(f, pointer_to, form), "void", [a, b, c, *tables, *sizes])
+            arguments = [*self._strip_functions(f, pointer_to, form), a, b, c, *tables, *sizes]
+            f.call(product_routine(f.unit, self._strips, form), "void", arguments)
 
-    def _routine(self, f: Function, pointer_to: Pointers, form: Form) -> Val | str:
+    def _strip_functions(self, f: Function, pointer_to: Pointers, form: Form) -> list[Val]:
+        # Among many rows, a function for the last few would save less than it takes to compile.
+        height = self._strips.rows
+        has_short_strip = 0 < self._rows % height <= height // 2 and self._rows < _MANY_STRIPS * height
+
+        def addresses(form: Form) -> list[Val]:
+            return list(map(f.address_of, strip_functions(f.unit, self._strips, form, has_short_strip)))
+
         if form.words is not WordProduct.BFLOATS:
-            return product_routine(f.unit, self._strips, form)
+            return addresses(form)
         avoids_denormals = pointer_to(storage_of(self.node.operands[2])).load("i8").differs(0)
-        quick, careful = (
-            product_routine(f.unit, self._strips, form._replace(keeps_denormals=each)) for each in (False, True)
-        )
-        return avoids_denormals.select(f.address_of(quick), f.address_of(careful))
+        return list(map(avoids_denormals.select, addresses(form._replace(keeps_denormals=False)), addresses(form)))

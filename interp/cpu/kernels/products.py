@@ -5,6 +5,7 @@ never copied. It goes through the right operand in blocks that stay in the cache
 `strips` read, unless it is told where they are.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from hlotool.interp.codegen import numbers
@@ -60,13 +61,14 @@ def _offsets_routine(unit: Unit) -> str:
 
 
 def product_routine(unit: Unit, strips: Strips, form: Form) -> str:
-    """Its arguments are the three arrays, three tables of extents, five sizes, and a `Blocking`."""
-    name, scalar, stored = f"matmul.{strips.type}.{form.suffix}", strips.scalar, numbers.memory_type(form.right)
+    """Its arguments are `strip_functions`, the three arrays, three tables of extents, five sizes, and a `Blocking`."""
+    name = f"matmul.{strips.type}.{form.left}.{form.right}.{form.packs}"
+    scalar, stored = strips.scalar, numbers.memory_type(form.right)
     if name in unit:
         return name
-    f = Function(unit, ["ptr"] * 6 + ["i64"] * 9)
-    a, b, c, a_rows, a_depth, b_depth, first_row, rows, columns, depth, c_stride = f.parameters[:11]
-    piece, span, row_step, panel_step = f.parameters[11:]
+    f = Function(unit, ["ptr"] * 9 + ["i64"] * 9)
+    a, b, c, a_rows, a_depth, b_depth, first_row, rows, columns, depth, c_stride = f.parameters[3:14]
+    piece, span, row_step, panel_step = f.parameters[14:]
     packed, row_offsets = f.allocate(f"[{PACKED_BYTES} x i8]", 64), f.allocate(f"[{_MOST_ROWS} x i64]")
     a_offsets, b_offsets = (f.allocate(f"[{2 * MOST_NARROW_DEPTH} x i64]") for _ in range(2))
     offsets, widens = _offsets_routine(unit), form.left is not strips.type
@@ -97,23 +99,28 @@ def product_routine(unit: Unit, strips: Strips, form: Form) -> str:
                     *source, a_offsets, panels, c.at(scalar, (top + row) * c_stride + left), block, b_offsets,
                     *ahead, f.index(form.right.bytes), *steps, count, width, length, c_stride, front.differs(0),
                 )  # fmt: skip
-                _multiply(strips, strip, form._replace(left=strips.type), row.equals(0))
+                _multiply(strips, strip, f.parameters[:3], row.equals(0) if form.packs else None)
     return f.finish(name, "noinline")
 
 
-def _multiply(strips: Strips, strip: Strip, form: Form, is_first: Val) -> None:
-    """The first strip packs the whole panels, if they are to be packed, and all else reads panels."""
-    f = is_first.function
-    if form.packs:
-        whole = is_first.select(strip.columns & -strips.columns, 0)
+def strip_functions(unit: Unit, strips: Strips, form: Form, has_short_strip: bool) -> list[str]:
+    """The names of a product's first strip, its usual one, and the one for a last few rows. Some may be the same."""
+    first = form._replace(left=strips.type)
+    later = first._replace(right=strips.type, packs=False) if form.packs else first
+    short = strips.rows // 2 if has_short_strip else strips.rows
+    return [strips.function(unit, *each) for each in ((strips.rows, first), (strips.rows, later), (short, later))]
+
+
+def _multiply(strips: Strips, strip: Strip, functions: Sequence[Val], packs: Val | None) -> None:
+    """A strip that `packs` does so for the whole panels, and leaves a last partial one to the usual function."""
+    f, (first, usual, short) = strip.a.function, functions
+    if packs:
+        whole = packs.select(strip.columns & -strips.columns, 0)
         with f.when(whole > 0):
-            f.call(strips.function(f.unit, strips.rows, form), "void", strip._replace(columns=whole))
+            f.call(first, "void", strip._replace(columns=whole))
         panels, c = strip.panels.at(strips.scalar, whole * strip.depth), strip.c.at(strips.scalar, whole)
         strip = strip._replace(panels=panels, c=c, columns=strip.columns - whole)
-        form = form._replace(right=strips.type, packs=False)
-    for size, smaller in ((strips.rows, strips.rows // 2), (strips.rows // 2, 0)):
-        with f.when((strip.rows <= size) & (strip.rows > smaller)):
-            f.call(strips.function(f.unit, size, form), "void", strip)
+    f.call((strip.rows > strips.rows // 2).select(usual, short), "void", strip)
 
 
 def _widened(
