@@ -18,6 +18,7 @@ from hlotool.interp.codegen.llvm import Function, Unit
 from hlotool.interp.cpu import availability, build, keys, loader, parts, tasks
 from hlotool.interp.cpu.artifact import ENTRY, Artifact
 from hlotool.interp.cpu.jit import compile_parts
+from hlotool.interp.cpu.progress import Progress
 from hlotool.interp.cpu.target import host_target
 from hlotool.interp.runtime import tiers
 
@@ -99,7 +100,7 @@ def test_the_key_covers_all_that_a_compile_imports():
 
 def test_a_compile_gives_up_at_its_deadline():
     with pytest.raises(hlotool.HloError, match="ran out while compiling"):
-        build.build(keys.Request(hlotool.parse(HALVES)), "late", host_target(), 1, {}, deadline=0.0)
+        build.build(keys.Request(hlotool.parse(HALVES)), "late", host_target(), 1, {}, Progress(deadline=0.0))
 
 
 def test_a_time_limit_and_ctrl_c_stop_one_long_kernel():

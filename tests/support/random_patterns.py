@@ -44,7 +44,7 @@ class PatternWriter(RoutineWriter):
         attributes = f"dimensions={braced(axes)}, to_apply={self.combiner(x.type, opcode)}"
         return self.emit(x.type, dims, "reduce", [x, self.constant(x.type, 0)], attributes)
 
-    def product(self, type, x, y, axes, batch=0):
+    def contracted(self, type, x, y, axes, batch=0):
         """`axes` has the contracted one of each side."""
         dims = [n for at, n in enumerate(x.dims) if at != axes[0]]
         dims += [n for at, n in enumerate(y.dims) if at != axes[1] and at >= batch]
@@ -79,7 +79,7 @@ class PatternWriter(RoutineWriter):
             axes.append(axis)
         if types[0] is not types[1] or self.rng.random() < 0.3:
             operands = [self.convert(x, result) for x in operands]
-        found = self.product(result, *operands, axes, len(batch))
+        found = self.contracted(result, *operands, axes, len(batch))
         return [found, *self.sampled(found)]
 
     def op_narrow_convolution(self):
@@ -101,7 +101,7 @@ class PatternWriter(RoutineWriter):
         batch, type = self.rng.choice([[], [], [3]]), self.rng.choice([T.F32, T.F32, T.F64, T.S32, T.U8, T.BF16])
         x = self.own(type, [*batch, *(self.rng.choice([160, 171, 256, 300, 520]) for _ in range(2))])
         axis = len(batch) + self.rng.randint(0, 1)
-        found = self.product({T.U8: T.S32, T.BF16: T.F32}.get(type, type), x, x, (axis, axis), len(batch))
+        found = self.contracted({T.U8: T.S32, T.BF16: T.F32}.get(type, type), x, x, (axis, axis), len(batch))
         return [found, *self.sampled(found)]
 
     def op_points(self):
@@ -125,7 +125,7 @@ class PatternWriter(RoutineWriter):
                         [self.like(part, "negate") if self.rng.random() < 0.5 else part for part in parts], last
                     )
                 case "rotate":
-                    x = self.product(type, x, self.own(type, [width, width]), (last, 0))
+                    x = self.contracted(type, x, self.own(type, [width, width]), (last, 0))
                 case "turn":
                     found.append(self.transposed(x, [*range(last - 1), last, last - 1]))
                     x = self.transposed(self.like(found[-1], "negate"), [*range(last - 1), last, last - 1])
@@ -187,13 +187,13 @@ class PatternWriter(RoutineWriter):
     def op_reordered_rows(self):
         """As in attention with grouped heads: large scores are transposed, masked, normalised and multiplied."""
         leading, length = self.shuffled([2, 3, self.rng.choice([128, 171])]), self.rng.choice([1400, 2048])
-        scores = self.product(T.F32, self.own(T.F32, [*leading, 3]), self.own(T.F32, [3, length]), (3, 0))
+        scores = self.contracted(T.F32, self.own(T.F32, [*leading, 3]), self.own(T.F32, [3, length]), (3, 0))
         x = self.transposed(scores, [*self.shuffled(range(3)), 3])
         axis = self.rng.randrange(3)
         mask = self.spread(self.parameter(T.PRED, (x.dims[axis], length)), x.dims, [axis, 3])
         x = self.select(mask, x, self.constant(T.F32, -1, x.dims))
         x = self.like(x, "subtract", self.spread(self.reduced(x, [3], "maximum"), x.dims, range(3)))
-        mixed = self.product(T.F32, x, self.own(T.F32, [length, self.rng.choice([8, 40])]), (3, 0))
+        mixed = self.contracted(T.F32, x, self.own(T.F32, [length, self.rng.choice([8, 40])]), (3, 0))
         return [mixed, self.reduced(self.convert(x, T.S32), [axis, 3])]
 
 
