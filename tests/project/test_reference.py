@@ -6,6 +6,7 @@ from functools import cached_property
 
 import pytest
 from click.testing import CliRunner
+from library_calls import target_functions
 from paths import ROOT
 
 import hlotool
@@ -15,10 +16,13 @@ from hlotool.interp.debug.inspection import Inspection
 from hlotool.interp.debug.report import Comparison
 from hlotool.interp.debug.verdict import Bisection
 from hlotool.interp.devices.dry.report import DryRun
+from hlotool.interp.reference.custom_calls import callbacks
+from hlotool.passes.analysis import manual
 from hlotool.passes.diff.report import Diff
 from hlotool.passes.fusion.reasons import Reason
 from hlotool.passes.fusion.report import FusionReport
 from hlotool.passes.profile.report import Measured
+from hlotool.passes.spmd import async_calls
 from hlotool.passes.stats import Stats
 from hlotool.passes.verify.catalog import catalog
 
@@ -72,6 +76,35 @@ def fusion_reasons():
     yield "\n".join(["| Reason | Says |", "|---|---|", *(f"| `{name}` | {said} |" for name, said in sentences.items())])
 
 
+def folded(targets):
+    """With the names that differ only in a type's letter or a platform as one."""
+    found = {}
+    for target in sorted(targets):
+        parts = re.fullmatch(r"(lapack_)([sdcz])(.*)|()(cpu|cu|hip|oneapi)((?:solver|sparse|hybrid|_).*)", target)
+        before, varying, after = [each for each in parts.groups() if each is not None] if parts else ("", "", target)
+        found.setdefault((before, after), []).append(varying)
+    middles = ((each[0] if len(each) == 1 else f"{{{','.join(each)}}}") for each in found.values())
+    return ", ".join(f"`{before}{middle}{after}`" for (before, after), middle in zip(found, middles, strict=True))
+
+
+def call_targets():
+    yield (
+        "# Call targets\n\nGenerated from the code: the targets of `custom-call` that hlotool runs. Braces list "
+        "alternatives.\n[Custom-calls](custom-calls.md) tells how, what happens at any other, and how to add your own."
+    )
+    meanings = {
+        "A [host callback](custom-calls.md#calls-without-a-meaning).": callbacks.CALLBACKS,
+        "The collective that JAX's `async_collective_config` describes.": [*async_calls.STARTS, *async_calls.DONES],
+        "The start or the end of a manual region; Shardy's have `xla.sdy.` in front.": [*manual.SPLITS, *manual.JOINS],
+    }
+    for target, function in target_functions().items():
+        described = inspect.getdoc(getattr(function, "func", function))
+        assert described, f"the function of {target} needs a docstring, whose first paragraph is its entry here"
+        meanings.setdefault(" ".join(described.split("\n\n")[0].split()), []).append(target)
+    rows = sorted((f"| {folded(targets)} | {meaning} |" for meaning, targets in meanings.items()), key=str.lower)
+    yield "\n".join(["| Targets | Meaning |", "|---|---|", *rows])
+
+
 def signature(function):
     """Without annotations, whose text differs between versions of Python."""
     given = inspect.signature(function).parameters.values()
@@ -99,6 +132,6 @@ def python():
             yield f"## {name}\n\n`{name}{signature(public)}`\n\n{inspect.getdoc(public)}"
 
 
-@pytest.mark.parametrize("page", [commands, json, rules, fusion_reasons, python])
+@pytest.mark.parametrize("page", [commands, json, rules, fusion_reasons, call_targets, python])
 def test_a_generated_page_is_in_step(golden, page):
     golden.check(ROOT / "docs/reference" / f"{page.__name__.replace('_', '-')}.md", "\n\n".join(page()) + "\n")

@@ -56,7 +56,11 @@ def assert_all_close(ours, theirs, tolerance=1e-5):
         np.testing.assert_allclose(found.astype(complex), np.asarray(wanted).astype(complex), tolerance, tolerance)
 
 
+def target_functions():
+    """The kernel or the expansion of each target that has one."""
+    tables = [*custom_calls.kernel_tables(), library_expansions(), markers.EXPANSIONS]
+    return {target: function for table in tables for target, function in table.items()}
+
+
 def known_targets():
-    kernels = [target for table in custom_calls.kernel_tables() for target in table]
-    placed = {*async_calls.STARTS, *async_calls.DONES}
-    return {*kernels, *library_expansions(), *markers.EXPANSIONS, *callbacks.CALLBACKS, *placed}
+    return {*target_functions(), *callbacks.CALLBACKS, *async_calls.STARTS, *async_calls.DONES}

@@ -1,6 +1,7 @@
 """Annotations, top-k, and the other custom-calls that are no matrix factorisations."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,11 +27,15 @@ def nothing(inst: Inst, *operands: Value) -> Value:
 
 
 def exact_top_k(inst: Inst, x: Array) -> Any:
+    """As the op `topk`."""
     return top_k(x, inst.shape.elements[0].dims[-1])
 
 
 def approx_top_k(inst: Inst, *operands: Array) -> list[Array]:
-    """The exact answer meets any recall target. The operands are the arrays and then their initial values."""
+    """The largest or least elements, exactly.
+
+    The exact answer meets any recall target. The operands are the arrays and then their initial values.
+    """
     arrays, dims = operands[: len(operands) // 2], next(inst.shape.leaves()).dims
     shrunk = [axis for axis, size in enumerate(dims) if size != arrays[0].shape[axis]]
     axis = shrunk[0] if shrunk else config_entries(inst.common.backend_config).get("reduction_dim", -1)
@@ -38,17 +43,25 @@ def approx_top_k(inst: Inst, *operands: Array) -> list[Array]:
 
 
 def pad_to_static(inst: Inst, x: Array) -> Any:
+    """A dynamic array padded with zeros to its bounds, and its sizes."""
     return resized(x, inst.shape.elements[0].dims), *map(np.int32, x.shape)
 
 
 def slice_to_dynamic(inst: Inst, x: Array, *sizes: Array) -> Array:
+    """A dynamic array, from a padded one and its sizes."""
     return resized(x, [checked_size(inst, size, bound) for size, bound in zip(sizes, inst.shape.dims, strict=True)])
 
 
 def threefry(inst: Inst, first_key: Array, second_key: Array, x: Array, y: Array) -> Any:
+    """JAX's ThreeFry block function."""
     from hlotool.interp.reference.random import threefry2x32
 
     return threefry2x32((first_key, second_key), x, y)
+
+
+def function_of_doubles(function: Callable[[Array], Any], inst: Inst, x: Array) -> Any:
+    """As the op of that name."""
+    return function(doubles(x))
 
 
 def _named(targets: Iterable[str], kernel: Kernel) -> dict[str, Kernel]:
@@ -64,6 +77,6 @@ TARGETS: dict[str, Kernel] = {
     "oneapi_threefry2x32_ffi": threefry,
     "PadToStatic": pad_to_static,
     "SliceToDynamic": slice_to_dynamic,
-    "mhlo.erf": lambda inst, x: erf(doubles(x)),
-    "mhlo.tan": lambda inst, x: np.tan(doubles(x)),
+    "mhlo.erf": partial(function_of_doubles, erf),
+    "mhlo.tan": partial(function_of_doubles, np.tan),
 }

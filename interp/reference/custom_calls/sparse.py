@@ -53,10 +53,12 @@ def _first_dims(inst: Inst) -> tuple[int, ...]:
 
 
 def _cpu_product(inst: Inst, values: Array, row_starts: Array, columns: Array, x: Array) -> Array:
+    """The product of a sparse matrix and a dense one."""
     return _product(_csr(values, columns, row_starts), x, inst.shape.dims[0])
 
 
 def _gpu_product(read: Format, inst: Inst, values: Array, first: Array, second: Array, x: Array) -> list[Any]:
+    """The product of a sparse matrix and a dense matrix or vector."""
     options, entries = config_entries(inst.common.backend_config), read(values, first, second)
     if "opaque" in options:  # the bytes of a C struct, whose last member says whether the matrix is transposed
         is_transposed = any(options["opaque"].encode(errors="surrogateescape")[-4:])
@@ -68,6 +70,7 @@ def _gpu_product(read: Format, inst: Inst, values: Array, first: Array, second: 
 
 
 def _to_dense(read: Format, inst: Inst, *parts: Array) -> list[Any]:
+    """A dense matrix from a sparse one."""
     dims = _first_dims(inst)
     values, rows, columns = read(*parts).inside(*dims)
     dense = np.zeros(dims, values.dtype)
@@ -76,7 +79,10 @@ def _to_dense(read: Format, inst: Inst, *parts: Array) -> list[Any]:
 
 
 def _from_dense(is_csr: bool, inst: Inst, dense: Array) -> list[Any]:
-    """The first entries that are not zero, row by row, padded with zeros to the declared number."""
+    """A sparse matrix from a dense one.
+
+    The first entries that are not zero, row by row, padded with zeros to the declared number.
+    """
     (count,) = _first_dims(inst)
     rows, columns = (each[:count] for each in np.nonzero(dense))
     padding = (0, count - len(rows))
@@ -86,6 +92,7 @@ def _from_dense(is_csr: bool, inst: Inst, dense: Array) -> list[Any]:
 
 
 def _solve(inst: Inst, values: Array, columns: Array, row_starts: Array, b: Array) -> Any:
+    """A sparse solve."""
     from scipy.sparse import csc_array
     from scipy.sparse.linalg import splu
 

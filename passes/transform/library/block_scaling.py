@@ -22,12 +22,16 @@ def _dequantised(call: Call, x: Tensor, scales: Tensor, wide: ElementType, block
 
 
 def _dequantise(call: Call) -> list[Tensor]:
+    """The values times the scales of their blocks."""
     x, scales = call.arrays(2)
     return [_dequantised(call, x, scales, call.result().element_type)]
 
 
 def _quantise(call: Call) -> list[Tensor]:
-    """A block's scale brings its largest value to about the largest power of two that the narrow type has."""
+    """Narrow values, and a scale for each block of the last dimension.
+
+    A block's scale brings its largest value to about the largest power of two that the narrow type has.
+    """
     (x,), narrow, scale_shape = call.arrays(1), call.result().element_type, call.result(1)
     call.require(
         narrow.is_float and x.type.is_float and scale_shape.rank == x.rank > 0, "floats, and scales of their rank"
@@ -48,7 +52,10 @@ def _product(call: Call, lhs: Tensor, rhs: Tensor, global_scale: list[Tensor]) -
 
 
 def _block_scaled_dot(call: Call) -> list[Tensor]:
-    """Takes lhs, rhs, the scales of lhs, [those of rhs] and [a scale of the result]."""
+    """A product with scales for blocks of the last dimension.
+
+    Takes lhs, rhs, the scales of lhs, [those of rhs] and [a scale of the result].
+    """
     lhs, rhs, lhs_scales, *rest = call.arrays(3, 5)
     wide = accumulator_for(call.result().element_type)
     block = call.config.section_or_self("block_scaled_dot_backend_config").integer("block_size", 0)
@@ -65,6 +72,7 @@ def _untiled(call: Call, scales: Tensor) -> Tensor:
 
 
 def _cudnn_dot(call: Call) -> list[Tensor]:
+    """A product with scales for blocks of the last dimension, padded or in cuDNN's tiles."""
     operands, wide = call.arrays(4, 5), accumulator_for(call.result().element_type)
     lhs, rhs = (
         _dequantised(call, x, _untiled(call, scales), wide, 32 if scales.type is ElementType.F8E8M0FNU else 16)

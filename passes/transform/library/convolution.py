@@ -69,11 +69,18 @@ def _forward_sum(call: Call, x: Tensor, kernel: Tensor) -> Tensor:
 
 
 def _forward(call: Call) -> list[Tensor]:
+    """A convolution with any window, and feature groups. Refused, in all of cuDNN's convolutions: the layout
+    NCHW_VECT_C, and reordered filters.
+    """
     return [_forward_sum(call, *call.arrays(2)).saturated(call.result().element_type)]
 
 
 def _bias_activation(call: Call) -> list[Tensor]:
-    """`activation(scale * convolution + side_scale * side + bias)`, with a bias for each output feature."""
+    """A convolution with a scale, a side input, a bias, and ReLU, ReLU6, leaky ReLU, ELU, sigmoid or tanh. Refused:
+    other activations.
+
+    `activation(scale * convolution + side_scale * side + bias)`, with a bias for each output feature.
+    """
     config, (x, kernel, bias, *side) = _config(call), call.arrays(3, 4)
     total = _forward_sum(call, x, kernel)
     if side and (side_scale := config.number("side_input_scale")):
@@ -90,10 +97,13 @@ def _bias_activation(call: Call) -> list[Tensor]:
 
 
 def _graph(call: Call) -> list[Tensor]:
-    """A convolution and pointwise ops, as in `1:[f32]conv();2:[f32]scale(1);3:[f32]amax(2);`.
+    """A convolution with the graph ops `add`, `scale`, `invscale`, `min`, `max`, `relu`, `elu` and `amax`. Refused:
+    other ops.
 
-    A node names only the inputs that are nodes, and takes any other from the call's next operand. The last node that
-    is no `amax` gives the first result, and each `amax` gives one more.
+    A convolution and pointwise ops, as in `1:[f32]conv();2:[f32]scale(1);3:[f32]amax(2);`.
+
+    A node names only the inputs that are nodes, and takes any other from the call's next operand. The last node that is
+    no `amax` gives the first result, and each `amax` gives one more.
     """
     x, kernel, *others = call.arrays(2, max(len(call.operands), 2))
     result = _forward_sum(call, x, kernel)
@@ -136,7 +146,10 @@ def _backward_labels(call: Call) -> ConvDims:
 
 
 def _backward_input(call: Call) -> list[Tensor]:
-    """The result's gradient, spread out by the strides, under the mirrored kernel with its features exchanged."""
+    """The gradient of a convolution's input.
+
+    The result's gradient, spread out by the strides, under the mirrored kernel with its features exchanged.
+    """
     labels, groups = _backward_labels(call), call.inst.attrs.feature_group_count
     gradient, kernel = call.operands
     kernel = kernel.transpose(labels.kernel_output_feature, labels.kernel_input_feature, *labels.kernel_spatial)
@@ -160,7 +173,10 @@ def _backward_input(call: Call) -> list[Tensor]:
 
 
 def _backward_filter(call: Call) -> list[Tensor]:
-    """The input under the result's gradient, summed over the batch. Strides and dilations change places."""
+    """The gradient of a convolution's kernel.
+
+    The input under the result's gradient, summed over the batch. Strides and dilations change places.
+    """
     labels, forward = _backward_labels(call), call.inst.attrs
     x, gradient = call.operands
     window = []

@@ -39,6 +39,7 @@ class _InCall:
 
 
 def _gamma_function(call: Call, formula: Callable[[Term], Term]) -> list[Tensor]:
+    """As CHLO's special function of that name."""
     (x,) = call.arrays(1)
     call.require(x.type.is_float, "real floats")
     return [Tensor(call, formula(Term(_InCall(call), x.to(ElementType.F64).inst)).inst)]
@@ -60,11 +61,13 @@ def _quantization(call: Call, stored: Shape, real: Shape) -> Quantization:
 
 
 def _quantize(call: Call) -> list[Tensor]:
+    """As StableHLO's `uniform_quantize`, with one scale or one for each index of a dimension."""
     (x,) = call.arrays(1)
     return [Tensor(call, quantized(_InCall(call), x.inst, _quantization(call, call.result(), x.inst.shape)))]
 
 
 def _dequantize(call: Call) -> list[Tensor]:
+    """As StableHLO's `uniform_dequantize`, with one scale or one for each index of a dimension."""
     (x,) = call.arrays(1)
     return [Tensor(call, dequantized(_InCall(call), x.inst, _quantization(call, x.inst.shape, call.result())))]
 

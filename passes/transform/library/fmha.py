@@ -62,7 +62,11 @@ def _unpaged(call: Call, pages: Tensor, table: Tensor) -> Tensor:
 
 
 def _forward(call: Call) -> list[Tensor]:
-    """Takes q, k, v, [bias], [two lengths] and [two page tables]. Gives the result and, in training, its statistics."""
+    """Attention with causal and padding masks, sliding windows, a bias, grouped heads and paged keys. Refused: dropout,
+    f8, ALiBi, packed sequences and score functions.
+
+    Takes q, k, v, [bias], [two lengths] and [two page tables]. Gives the result and, in training, its statistics.
+    """
     config, has_bias = _config(call), "Bias" in call.target
     query, key, value, *rest = call.arrays(3 + has_bias, 8)
     first, second = (config.section(f"bmm{number}_dot_dimension_numbers") for number in (1, 2))
@@ -80,7 +84,10 @@ def _forward(call: Call) -> list[Tensor]:
 
 
 def _backward(call: Call) -> list[Tensor]:
-    """Takes q, k, v, the statistics, the result's gradient, [bias], the result and [two lengths]."""
+    """The gradients of cuDNN's attention, the bias's included. The same variants are refused.
+
+    Takes q, k, v, the statistics, the result's gradient, [bias], the result and [two lengths].
+    """
     config, has_bias = _config(call), "Bias" in call.target
     query, key, value, log_totals, gradient, *rest = call.arrays(6 + has_bias, 9)
     bias = rest.pop(0) if has_bias else None

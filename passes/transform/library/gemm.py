@@ -115,6 +115,7 @@ def _scalar(call: Call, scale: Tensor, element_type: ElementType) -> Tensor:
 
 
 def _gemm(call: Call) -> list[Tensor]:
+    """A product with alpha, beta, and the epilogues with a bias, ReLU, GELU or SiLU, with their auxiliary results."""
     config = call.config.section_or_self("gemm_backend_config")
     epilogue, has_matrix_bias = _epilogue(call, config), config.number("beta") != 0
     count = 2 + has_matrix_bias + epilogue.has_bias
@@ -125,7 +126,11 @@ def _gemm(call: Call) -> list[Tensor]:
 
 
 def _f8_gemm(call: Call) -> list[Tensor]:
-    """Takes a, b, [c], two scales, [bias] and [the result's scale]; until 2024, a, b, [c], four scales and [bias]."""
+    """As `__cublas$lt$matmul`, with scales of the operands and the result, and the result's largest magnitude. Refused:
+    scales that are no scalars.
+
+    Takes a, b, [c], two scales, [bias] and [the result's scale]; until 2024, a, b, [c], four scales and [bias].
+    """
     config = call.config.section_or_self("gemm_backend_config")
     epilogue, has_matrix_bias = _epilogue(call, config), config.number("beta") != 0
     lhs, rhs, *rest = call.arrays(4, 8)
@@ -139,7 +144,10 @@ def _f8_gemm(call: Call) -> list[Tensor]:
 
 
 def _block_scaled_gemm(call: Call) -> list[Tensor]:
-    """Takes a, b and their scales, each of which covers a block."""
+    """As the op `scaled-dot`. Refused: a bias or an epilogue.
+
+    Takes a, b and their scales, each of which covers a block.
+    """
     config = call.config.section_or_self("gemm_backend_config")
     if config.number("beta") or config.text("epilogue", "DEFAULT") != "DEFAULT":
         call.refuse("a bias or an epilogue with block scales")
@@ -149,6 +157,7 @@ def _block_scaled_gemm(call: Call) -> list[Tensor]:
 
 
 def _triangular_solve(call: Call) -> list[Tensor]:
+    """As the op `triangular-solve`."""
     config = call.config
     transpose = config.text("transpose_a")
     if transpose not in ("NO_TRANSPOSE", "TRANSPOSE", "ADJOINT"):

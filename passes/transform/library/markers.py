@@ -48,12 +48,14 @@ def _leaves(call: Call, value: Tensor) -> list[Tensor]:
 
 
 def _annotation(call: Call) -> list[Tensor]:
+    """The operands, unchanged."""
     leaves = [leaf for operand in call.operands for leaf in _leaves(call, operand)]
     call.require(len(leaves) == len(call.results), "a result for each operand")
     return leaves
 
 
 def _no_value(call: Call) -> list[Tensor]:
+    """Zeros, or nothing."""
     return [call.zeros(shape) for shape in takewhile(lambda shape: shape.is_array, call.results)]
 
 
@@ -77,6 +79,7 @@ def _half(call: Call, is_high: bool) -> list[Tensor]:
 
 
 def _combine(call: Call) -> list[Tensor]:
+    """A 64-bit number from the two halves that a TPU keeps of it."""
     (low, high), whole = call.arrays(2), call.result().element_type
     call.require((low.type.bits, high.type.bits, whole.bits) == (32, 32, 64) and not whole.is_complex, "two halves")
     if whole.is_float:

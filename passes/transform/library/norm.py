@@ -24,6 +24,7 @@ def _backward(x: Tensor, scale: Tensor, gradient: Tensor, mean: Tensor, factor: 
 
 
 def _norm(call: Call) -> list[Tensor]:
+    """Layer norm for inference and training, and its gradients."""
     config = call.config.section_or_self("cudnn_norm_backend_config")
     # Before there were kinds, only the number of results told training from inference.
     kind = config.text("kind", "LAYER_FWD_TRAIN" if len(call.results) > 2 else "LAYER_FWD_INFER")

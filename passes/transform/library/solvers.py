@@ -32,7 +32,11 @@ def _lapack(call: Call, routine: str, results: Sequence[Shape], options: Options
 
 
 def _same_as(routine: str, options: Callable[[Call], Options] = lambda call: {}) -> Expansion:
-    return lambda call: _lapack(call, routine, call.results, options(call))
+    def expansion(call: Call) -> list[Tensor]:
+        return _lapack(call, routine, call.results, options(call))
+
+    expansion.__doc__ = f"As LAPACK's `{routine}`."
+    return expansion
 
 
 def _triangle(call: Call) -> Options:
@@ -55,7 +59,10 @@ def _adjoint(x: Tensor) -> Tensor:
 
 
 def _svd(call: Call) -> list[Tensor]:
-    """Gives the spent operand, the values, two factors and a status. Jacobi and polar give V, not its adjoint."""
+    """SVD.
+
+    Gives the spent operand, the values, two factors and a status. Jacobi and polar give V, not its adjoint.
+    """
     x, config = _matrix(call), call.config
     *batch, rows, columns = x.dims
     is_full = config.flag("full_matrices")
@@ -74,7 +81,10 @@ def _svd(call: Call) -> list[Tensor]:
 
 
 def _geev(call: Call) -> list[Tensor]:
-    """A real matrix gets real vectors: those of a conjugate pair are the first's real part and its imaginary part."""
+    """As LAPACK's `geev`.
+
+    A real matrix gets real vectors: those of a conjugate pair are the first's real part and its imaginary part.
+    """
     x, values_shape = _matrix(call), call.result(1)
     parts = [values_shape] if x.type.is_complex else [values_shape.with_type(x.type)] * 2
     vectors = Shape(values_shape.element_type, x.dims)
@@ -87,18 +97,25 @@ def _geev(call: Call) -> list[Tensor]:
 
 
 def _xla_cholesky(call: Call) -> list[Tensor]:
-    """XLA's own call, from before jaxlib made one, has its workspace between the factor and the status."""
+    """As LAPACK's `potrf`.
+
+    XLA's own call, from before jaxlib made one, has its workspace between the factor and the status.
+    """
     factor, status = _lapack(call, "potrf", [call.result(0), call.result(2)], _triangle(call))
     return [factor, call.zeros(call.result(1)), status]
 
 
 def _gtsv(call: Call) -> list[Tensor]:
+    """As LAPACK's `gtsv`."""
     shapes = [each.inst.shape for each in call.arrays(4)]
     return [_lapack(call, "gtsv", [*shapes, Shape(ElementType.S32, shapes[3].dims[:-2])], {})[3]]
 
 
 def _syrk(call: Call) -> list[Tensor]:
-    """`alpha * x . x' + beta * c` in the lower triangle; the upper one keeps c. With a beta of 0, c is not read."""
+    """A symmetric product.
+
+    `alpha * x . x' + beta * c` in the lower triangle; the upper one keeps c. With a beta of 0, c is not read.
+    """
     x, c, alpha, beta = call.arrays(4)
     call.require(x.rank >= 2, "a matrix")
     batch, inner = tuple(range(x.rank - 2)), (x.rank - 2 if call.config.flag("transpose") else x.rank - 1,)

@@ -7,6 +7,7 @@ from hlotool.passes.transform.library.tensor import Tensor
 
 
 def _top_k(call: Call) -> list[Tensor]:
+    """As the op `topk`."""
     (x,), values = call.arrays(1), call.result()
     call.require(values.rank, "a dimension to choose from")
     found = call.parts(call.add("topk", [x.inst], a.TopK(k=values.dims[-1])))
@@ -14,7 +15,10 @@ def _top_k(call: Call) -> list[Tensor]:
 
 
 def _radix_sort(call: Call) -> list[Tensor]:
-    """Keys, and perhaps values, along the last dimension. It is stable in both directions."""
+    """A stable sort. NaNs are ordered by their signs, and the two zeros are equal.
+
+    Keys, and perhaps values, along the last dimension. It is stable in both directions.
+    """
     operands = call.arrays(1, 2)
     keys = operands[0]
     call.require(keys.rank, "a dimension to sort")
@@ -29,7 +33,10 @@ def _radix_sort(call: Call) -> list[Tensor]:
 
 
 def _scan(call: Call) -> list[Tensor]:
-    """Running sums along the middle dimension of the operand's memory, seen as [columns, row, vectors]."""
+    """Running sums, in either direction.
+
+    Running sums along the middle dimension of the operand's memory, seen as [columns, row, vectors].
+    """
     (x,), config = call.arrays(1), call.config
     if not config.is_one_of("kind", "SUM", 1):
         call.refuse("a scan that is no sum")

@@ -81,14 +81,21 @@ def _attention(call: Call, operands: list[Tensor], offsets: list[Tensor]) -> Att
 
 
 def _forward(call: Call) -> list[Tensor]:
-    """Takes q, k, v, the bias, a seed and two offsets. Gives the result, its statistics and a random state."""
+    """Transformer Engine's attention in the layouts BS3HD, BSHD_BS2HD and BSHD_BSHD_BSHD, with all its masks, windows,
+    a bias after the scale, and grouped heads. Refused: dropout, packed sequences, other biases, and softmax offsets.
+
+    Takes q, k, v, the bias, a seed and two offsets. Gives the result, its statistics and a random state.
+    """
     operands = _operands(call, 7)
     result, log_totals = attend(_attention(call, operands, operands[5:7]))
     return [_stacked(call, [result], 0), log_totals.reshape(*call.result(1).dims), call.zeros(call.result(2))]
 
 
 def _backward(call: Call) -> list[Tensor]:
-    """Takes q, k, v, the bias, the statistics, a random state, the result, its gradient and two offsets."""
+    """The gradients of Transformer Engine's attention. The same variants are refused.
+
+    Takes q, k, v, the bias, the statistics, a random state, the result, its gradient and two offsets.
+    """
     operands = _operands(call, 10)
     attention = _attention(call, operands, operands[8:10])
     (result,), (gradient,) = (_unstacked(call, each, 1) for each in operands[6:8])
