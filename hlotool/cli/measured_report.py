@@ -53,7 +53,7 @@ def _heading(measured: Measured) -> str:
     runs = f"the mean of {counted(measured.runs, 'run')} on {counted(len(measured.devices), 'device')}"
     lines = [f"A step of {measured.module} takes {in_time(measured.step.seconds)}, {runs}."]
     if measured.between_runs:
-        lines.append(f"Between two runs lie {in_time(measured.between_runs)} more.")
+        lines.append(f"The gap between two steps is {in_time(measured.between_runs)}.")
     if others := list(measured.other_modules)[:_OTHERS_SHOWN]:
         rest = ", ..." * (len(measured.other_modules) > len(others))
         lines.append(f"Also in the profile: {', '.join(others)}{rest}.")

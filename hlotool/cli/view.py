@@ -15,7 +15,8 @@ from hlotool.ir.wording import counted
 @click.argument("path", type=PATH, metavar="FILE|DIR|PROFILE")
 @click.option("-o", "--output", type=PATH, metavar="OUT.html", required=True, help="Write the page here.")
 @module_option
-def command(path: str, output: str, choice: str | None) -> None:
+@click.option("--estimate-memory", is_flag=True, help="Also for large stages without a schedule. It takes longer.")
+def command(path: str, output: str, choice: str | None, estimate_memory: bool) -> None:
     """Write a module, a dump folder or a profile as one HTML page.
 
     The page needs no network and no server. It holds the whole text of the modules.
@@ -32,7 +33,7 @@ def command(path: str, output: str, choice: str | None) -> None:
     check_destination(output, [path])
     # The thread that shows progress would keep a large file from being measured in two processes.
     with progress("measuring", wanted=os.path.isdir(path)):
-        page = view(path, choice)
+        page = view(path, choice, estimate_memory=estimate_memory)
     write_result(page.html, output)
     for stage in page.stages:
         if isinstance(stage.module, Exception):

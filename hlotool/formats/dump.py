@@ -283,7 +283,11 @@ class Dump:
 
     def _not_one(self, choice: str | int, matching: list[Stage], seen: list[Stage]) -> InputError:
         place = display_name(self.path)
-        if matching:
+        compiled = list(dict.fromkeys(each.name.module for each in matching if each.name.stage))
+        if len(compiled) > 1:
+            shown = compiled[:_NAMES_SHOWN] + ["..."] * (len(compiled) > _NAMES_SHOWN)
+            message = f"{place} holds {len(compiled)} modules named {choice}; pick one of {', '.join(shown)}"
+        elif matching:
             shown = [str(each.number) for each in matching[:_NAMES_SHOWN]] + ["..."] * (len(matching) > _NAMES_SHOWN)
             message = (
                 f"{place} holds {len(matching)} modules named {choice}; pick one by its number: {', '.join(shown)}"

@@ -13,7 +13,8 @@ T = TypeVar("T")
 @contextmanager
 def in_background(work: Callable[[], T], is_worth_it: bool) -> Iterator[Callable[[], T]]:
     """Gives a function that waits for the result. Where no process can do the work, that function does it itself."""
-    is_safe = sys.platform == "linux" and threading.active_count() == 1
+    # JAX has threads that Python does not count, and warns of a deadlock at each fork.
+    is_safe = sys.platform == "linux" and threading.active_count() == 1 and "jax" not in sys.modules
     if not (is_worth_it and is_safe and len(os.sched_getaffinity(0)) > 1):
         yield work
         return

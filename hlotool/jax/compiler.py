@@ -115,7 +115,12 @@ def _compile(text: bytes, devices: list[Any], request: dict[str, Any], dump: Pat
         client = devices[0].client
         compile_for = client.compile if request["target_config"] else client.compile_and_load  # the CPU has only this
         executable = compile_for(module, xla_client.DeviceList(tuple(devices)), options)
-    return int(executable.get_compiled_memory_stats().peak_memory_in_bytes)
+    sizes = executable.get_compiled_memory_stats()
+    if request["target_config"]:
+        return int(sizes.peak_memory_in_bytes)
+    # XLA:CPU's own peak leaves the temporaries out.
+    kept = sizes.argument_size_in_bytes + sizes.output_size_in_bytes - sizes.alias_size_in_bytes
+    return int(kept + sizes.temp_size_in_bytes)
 
 
 def _unsharded(function: Any) -> tuple[list[bool], list[bool]]:

@@ -16,6 +16,7 @@ from hlotool.interp.debug.watch import Event
 from hlotool.ir.errors import Diagnostic, Note
 from hlotool.ir.graph import Inst, Module
 from hlotool.ir.record import Record
+from hlotool.passes.analysis.scopes import scope_of
 from hlotool.passes.spmd.grid import Grid
 
 NOUNS = {"nan": "a NaN", "inf": "an infinity"}
@@ -117,7 +118,8 @@ def _notes(facts: dict[str, Any], inst: Inst, grid: Grid) -> list[Note]:
     line = facts["user_line"] or facts["python_line"]
     if line or facts["op_name"]:
         sources = (line, facts["op_name"] and f"({facts['op_name']})")
-        notes.append(Note(f"it comes from {' '.join(filter(None, sources))}"))
+        phase = ", in the backward pass" if scope_of(facts["op_name"] or "").phase == "backward" else ""
+        notes.append(Note(f"it comes from {' '.join(filter(None, sources))}{phase}"))
     if facts["python_line"] not in (None, line):
         notes.append(Note(f"that calls into a library, at {facts['python_line']}"))
     return notes

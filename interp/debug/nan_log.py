@@ -24,6 +24,7 @@ from hlotool.interp.debug.watch import PLUMBING, ByArray, Event, Room, Stop
 from hlotool.interp.reference.evaluator import Evaluator
 from hlotool.ir.graph import Inst
 from hlotool.ir.op import Trait
+from hlotool.passes.analysis.names import output_names
 from hlotool.passes.placing.placement import Placement, Region
 from hlotool.passes.spmd.grid import Grid
 from hlotool.passes.spmd.regions import SHARD_MAP
@@ -105,7 +106,9 @@ class Log(Unbounded):
         if inst.opcode == "outfeed":
             self._outfed.setdefault(device, []).extend(map(self._marked.get, flatten(event.operands[0])))
         if inst is self.entry.root:
-            self.outputs[device] = [(f"output {at}", self._marked.get(each)) for at, each in enumerate(leaves)]
+            names = dict(enumerate(output_names(self._placement.module)))
+            labels = (f"output {at}" + (f" ({names[at]})" if names.get(at) else "") for at in range(len(leaves)))
+            self.outputs[device] = list(zip(labels, map(self._marked.get, leaves), strict=True))
 
     def grid_of(self, inst: Inst) -> Grid:
         return grid_of(self._placement, inst)

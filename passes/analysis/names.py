@@ -6,6 +6,11 @@ import re
 from hlotool.ir.graph import Inst, Module
 
 RESULT_NAMES = "jax.result_info"  # a frontend attribute of the header, with a JSON list
+_MADE_UP = re.compile(r"|XLA_Args|xla__device_data.*|Arg_\d+\.\d+")  # by XLA, for an argument without a name
+
+
+def op_name(inst: Inst | None) -> str:
+    return inst.common.metadata.op_name if inst and inst.common.metadata else ""
 
 
 def parameter_names(parameter: Inst) -> list[str]:
@@ -17,9 +22,8 @@ def parameter_names(parameter: Inst) -> list[str]:
 
 def argument_name(parameter: Inst) -> str | None:
     """The name that the program's author knows, if the dump has one. Only JAX records them."""
-    metadata = parameter.common.metadata
-    name = metadata.op_name if metadata else ""
-    return None if name in ("", "XLA_Args") or name.startswith("xla__device_data") else name
+    name = op_name(parameter)
+    return None if _MADE_UP.fullmatch(name) else name
 
 
 def known_name(parameter: Inst) -> str:

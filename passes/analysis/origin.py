@@ -12,7 +12,7 @@ from hlotool.ir.ops import opcodes_with
 from hlotool.ir.values import PythonFrame
 from hlotool.passes.analysis.calls import Callers, callers_of
 from hlotool.passes.analysis.dataflow import Dataflow, Part
-from hlotool.passes.analysis.names import argument_name
+from hlotool.passes.analysis.names import argument_name, op_name
 from hlotool.passes.analysis.scopes import Phase, Scope, scope_of
 
 _INSTALLED = re.compile(r"[/\\](?:site|dist)-packages[/\\]")
@@ -159,7 +159,7 @@ class Origins:
         """Inside a called function, JAX's names start anew, and go on from those of the call."""
         lender = self._lender(inst)
         names, phase = _own_scope(lender or inst)
-        is_whole = bool(lender) and _op_name(lender).startswith(("jit(", "pjit("))
+        is_whole = bool(lender) and op_name(lender).startswith(("jit(", "pjit("))
         for caller in () if is_whole else self._calls_around(inst.parent):
             outer = _own_scope(caller)
             is_named_in_full = bool(outer.names) and names[: len(outer.names)] == outer.names
@@ -238,12 +238,8 @@ class Origins:
         self._lenders.update({inst: nearest[inst][1] if inst in nearest else None for inst in instructions})
 
 
-def _op_name(inst: Inst | None) -> str:
-    return inst.common.metadata.op_name if inst and inst.common.metadata else ""
-
-
 def _is_constraint(inst: Inst | None) -> bool:
-    return "sharding_constraint" in _op_name(inst)
+    return "sharding_constraint" in op_name(inst)
 
 
 def _own_scope(inst: Inst) -> Scope:

@@ -15,8 +15,8 @@ from hlotool.ir.op import Trait
 from hlotool.ir.ops import opcodes_with
 from hlotool.ir.python_values import python_value
 from hlotool.ir.shape import Shape
+from hlotool.passes.analysis.names import op_name
 from hlotool.passes.diff.edits import Edit, Regrouping
-from hlotool.passes.stats.program import op_name
 
 _SPREADING = ("shape", "layout", "sharding")
 _SIZE_KEYS = frozenset(

@@ -152,11 +152,12 @@ def costs_of(module: Module) -> Costs | None:
 
 
 def costs_in(measured: Stats) -> Costs | None:
-    totals, peak = measured.totals, measured.peak
-    if not (totals and peak):
+    """The peak is 0 if the report leaves it out."""
+    totals, peak = measured.totals, measured.peak.bytes if measured.peak else 0
+    if not totals:
         return None
     collectives = sum(each.traffic is not None for each in measured.kernels)
-    return Costs(len(measured.kernels), totals.flops, totals.bytes, collectives, totals.collective_bytes_in, peak.bytes)
+    return Costs(len(measured.kernels), totals.flops, totals.bytes, collectives, totals.collective_bytes_in, peak)
 
 
 def _describe(module: Module, inst: Inst) -> dict[str, Any]:

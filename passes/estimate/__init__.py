@@ -19,7 +19,7 @@ from hlotool.passes.fusion.priority import FOREGONE
 
 # XLA:GPU's peak over the estimate lies between these for 38 of the 41 programs of benchmarks/README.md.
 MEASURED_RANGE = (0.85, 1.3)
-_QUICK_INSTRUCTIONS = 2000  # about half a second
+QUICK_INSTRUCTIONS = 2000  # to estimate, which takes about half a second
 _MANY_INSTRUCTIONS = 10_000  # past this, scoring every fusion would take several seconds
 
 
@@ -44,9 +44,9 @@ def plan_memory(module: Module, *, is_global: bool, gpu: str = "h100") -> Memory
     return plan
 
 
-def is_quick(module: Module) -> bool:
-    """Whether `plan_memory` takes no time that someone who only wants an overview would notice."""
-    return module.header.is_scheduled or _kernel_count(module) <= _QUICK_INSTRUCTIONS
+def estimated_instructions(module: Module) -> int:
+    """The size of the work that `plan_memory` has to estimate. With a schedule there is none."""
+    return 0 if module.header.is_scheduled else _kernel_count(module)
 
 
 def _kernel_count(module: Module) -> int:

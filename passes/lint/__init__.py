@@ -114,12 +114,10 @@ class _Run:
 
     def findings(self) -> list[Finding]:
         """A function that was compiled several times, or on several hosts, has each of its findings once."""
-        found: dict[object, list[Finding]] = {}
+        found: dict[str, list[Finding]] = {}  # by function
         for compilation, subject in self.subjects.items():
-            by_key: dict[object, list[Finding]] = {}
-            for each in _of(compilation, _wastes(subject, self._ignored)):
-                by_key.setdefault((each.function, each.rule, each.user_line, each.identity), []).append(each)
-            found |= by_key
+            new, old = _of(compilation, _wastes(subject, self._ignored)), found.get(compilation.function, [])
+            found[compilation.function] = _costlier(old, new)
         again = recompiled(list(self.subjects)) if len(self.subjects) > 1 and "recompiled" not in self._ignored else ()
         return [*self.errors, *again, *(each for group in found.values() for each in group)]
 
@@ -131,6 +129,18 @@ class _Run:
         signature = compilation.module.entry.signature
         best = max(reversed(alike), key=lambda each: each.module.entry.signature == signature, default=None)
         return self.subjects[best] if best else None
+
+
+def _costlier(old: list[Finding], new: list[Finding]) -> list[Finding]:
+    """The findings of two compilations. Of those that tell of the same fault, the larger stays, or else the new one."""
+
+    def sizes_of_like(finding: Finding, others: list[Finding]) -> Iterator[int]:
+        alike = (each for each in others if each.rule == finding.rule and each.identity & finding.identity)
+        is_of_arguments = finding.rule.endswith("donation")  # whose line is only that of the largest
+        return (each.bytes or 0 for each in alike if is_of_arguments or each.user_line == finding.user_line)
+
+    kept = [each for each in old if all(size < (each.bytes or 0) for size in sizes_of_like(each, new))]
+    return kept + [each for each in new if not any(True for _ in sizes_of_like(each, kept))]
 
 
 def _wastes(subject: Subject, ignored: Collection[str]) -> Iterator[Finding]:

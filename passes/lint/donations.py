@@ -106,7 +106,7 @@ def missing_donation(subject: Subject) -> Iterator[Waste]:
 def _waste(subject: Subject, argument: Argument, problem: str, advice: str) -> Waste:
     parameter = argument.parameter
     place = subject.origin(next(iter(parameter.users), parameter))
-    size, group = device_bytes(argument.shape), (argument.top_level, advice)
+    size, group = argument.device_bytes, (argument.top_level, advice)
     return Waste(parameter, place, problem, advice, size, None, argument.name, argument.family, group)
 
 

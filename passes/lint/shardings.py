@@ -8,6 +8,7 @@ from hlotool.ir.op import Trait
 from hlotool.ir.wording import in_units
 from hlotool.passes.analysis.dataflow import Part
 from hlotool.passes.analysis.memory import Buffer
+from hlotool.passes.analysis.names import op_name
 from hlotool.passes.analysis.origin import short_line
 from hlotool.passes.analysis.scopes import numberless
 from hlotool.passes.lint.finding import Waste, place_of
@@ -15,7 +16,6 @@ from hlotool.passes.lint.subject import Subject
 from hlotool.passes.stats.collectives import Collective, Moved
 from hlotool.passes.stats.flow import KEEPS_ELEMENTS, result_for
 from hlotool.passes.stats.mesh import spec_text
-from hlotool.passes.stats.program import op_name
 
 _LEAST_REPLICATED_BYTES = 4 << 20  # smaller arrays, such as biases and scales, are meant to be whole
 _LEAST_GATHERED_BYTES = 1 << 16

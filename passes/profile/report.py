@@ -29,6 +29,7 @@ class Figures(NamedTuple):
     bytes: int = 0
     axes: Axes = None
     members: int | None = None  # of a collective's group
+    shares: tuple[tuple[Origin, float], ...] = ()  # of a collective's bytes, by where its arrays come from
 
 
 class KernelTime(NamedTuple):
@@ -202,8 +203,11 @@ class Measured:
     def _grouped(self, key: Callable[[Origin], K]) -> dict[K, Share]:
         totals: dict[K, Share] = {}
         for kernel in self.kernels:
-            seconds, background = totals.get(key(kernel.origin), (0.0, 0.0))
-            totals[key(kernel.origin)] = Share(seconds + kernel.seconds, background + kernel.background_seconds)
+            for origin, part in kernel.figures.shares or [(kernel.origin, 1.0)]:
+                seconds, background = totals.get(key(origin), (0.0, 0.0))
+                totals[key(origin)] = Share(
+                    seconds + part * kernel.seconds, background + part * kernel.background_seconds
+                )
         return dict(sorted(totals.items(), key=lambda pair: -pair[1].seconds))
 
     @cached_property

@@ -15,10 +15,11 @@ from hlotool.ir.groups import GroupMode, Groups
 from hlotool.ir.op import Trait
 from hlotool.ir.shape import Shape
 from hlotool.passes.analysis.dataflow import Part
+from hlotool.passes.analysis.names import op_name
 from hlotool.passes.analysis.origin import Origin, origin
 from hlotool.passes.stats.flow import KEEPS_ELEMENTS, result_for, shape_of
 from hlotool.passes.stats.mesh import Axes, DeviceMesh, Spec, axes_in, spec_text
-from hlotool.passes.stats.program import Argument, Program, op_name
+from hlotool.passes.stats.program import Argument, Program
 from hlotool.passes.stats.work import Traffic
 
 _MOST_PERMUTED_RANK = 4
@@ -77,6 +78,15 @@ class Collective(NamedTuple):
 
     def share_of(self, array: Moved) -> float:
         return array.bytes / self.bytes if self.bytes else 1 / len(self.arrays)
+
+    @property
+    def shares(self) -> tuple[tuple[Origin, float], ...]:
+        """How its time is split, if XLA has combined the arrays of several places; otherwise nothing."""
+        found: dict[Origin, float] = {}
+        for array in self.arrays:
+            place = array.origin._replace(stack=())
+            found[place] = found.get(place, 0.0) + self.share_of(array)
+        return tuple(found.items()) if len(self.arrays) > 1 else ()
 
     @property
     def over(self) -> str:

@@ -16,7 +16,6 @@ def figures_of(kernels: Iterable[Launch], collectives: Iterable[Collective]) -> 
             work.flops, work.matrix_flops, method.element_bytes, method.passes, kernel.bytes
         )
     for each in collectives:
-        found[each.inst.name] = Figures(
-            bytes=sum(array.bytes for array in each.arrays), axes=each.axes or None, members=each.members
-        )
+        size = sum(array.bytes for array in each.arrays)
+        found[each.inst.name] = Figures(bytes=size, axes=each.axes or None, members=each.members, shares=each.shares)
     return found

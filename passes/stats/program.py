@@ -12,8 +12,9 @@ from hlotool.ir.tree import Path
 from hlotool.ir.values import PythonFrame, Sharding
 from hlotool.passes.analysis.dataflow import Part
 from hlotool.passes.analysis.manual import is_marker
-from hlotool.passes.analysis.names import argument_name
-from hlotool.passes.analysis.origin import Origin, origin, origins_of, user_frame
+from hlotool.passes.analysis.names import argument_name, op_name
+from hlotool.passes.analysis.origin import Origin, origin, origins_of, short_line, user_frame
+from hlotool.passes.analysis.sharing import device_bytes
 from hlotool.passes.spmd.grid import Grid
 from hlotool.passes.spmd.tilings import leaf_shardings
 from hlotool.passes.stats.compilation import Compilation
@@ -37,6 +38,7 @@ class Argument(NamedTuple):
     whole: Shape | None  # over all devices
     spec: Spec | None
     is_replicated: bool  # there are several devices, and each is known to hold all of it
+    device_bytes: int  # also in a module that is not partitioned yet
 
     @property
     def is_named(self) -> bool:
@@ -108,7 +110,7 @@ class Program:
         return {(each, found.path): found for each in ours for found in self._leaves(each, twins.get(each))}
 
     def _leaves(self, parameter: Inst, twin: Inst | None) -> Iterator[Argument]:
-        name = argument_name(parameter) or (twin and argument_name(twin)) or f"%{parameter.name}"
+        name = argument_name(parameter) or (twin and argument_name(twin)) or self._unnamed(parameter)
         leaves = list(parameter.shape.indexed_leaves())
         shardings: list[Sharding | None] = [self.module.parameter_sharding(parameter)]
         if parameter.shape.is_tuple:
@@ -129,7 +131,16 @@ class Program:
                 dims = (size * self.mesh.size_of(axes or ()) for size, axes in zip(shape.dims, spec, strict=True))
                 whole = Shape(shape.element_type, tuple(dims))
             indices = "".join(f"[{index}]" for index in path)
-            yield Argument(parameter, path, name + indices, shape, whole, spec, is_replicated)
+            pieces = self.mesh.size_of(axes_in(spec)) if self.mesh and spec and not self.is_per_device else 1
+            held = device_bytes(shape) // pieces
+            yield Argument(parameter, path, name + indices, shape, whole, spec, is_replicated, held)
+
+    def _unnamed(self, parameter: Inst) -> str:
+        """Among named arguments, one without a name is an array of a closure, which JAX passes before the others."""
+        has_names = argument_name(self.module.entry.parameters[-1]) is not None
+        lines = (origin(self.module, user).user_line for user in parameter.users if has_names)
+        line = next(filter(None, lines), None)
+        return f"%{parameter.name} (captured, for {short_line(line)})" if line else f"%{parameter.name}"
 
     def argument_at(self, part: Part) -> Argument | None:
         return self.arguments.get((part.inst, part.path))
@@ -175,7 +186,3 @@ class Program:
             return []
         stated = [(inst, mesh.stated_spec(inst)) for inst in module.instructions() if is_constraint(inst)]
         return [Constraint(origin(module, inst), inst.shape, spec) for inst, spec in stated if spec is not None]
-
-
-def op_name(inst: Inst) -> str:
-    return inst.common.metadata.op_name if inst.common.metadata else ""

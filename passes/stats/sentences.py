@@ -28,7 +28,7 @@ def of_work(figures: Json) -> Iterator[str]:
         who = "One run, with each shard_map counted for one device and all else whole,"
     work = f"{who} does {in_thousands(totals['flops'], 'flop')} and moves {in_units(totals['bytes'])}."
     given, taken = in_units(totals["collective_bytes_in"]), in_units(totals["collective_bytes_out"])
-    yield work + (f" Its collectives take {given} and give {taken}." if figures["collective_traffic"] else "")
+    yield work + (f" Collectives take in {given} and give out {taken}." if figures["collective_traffic"] else "")
     if unknown := [loop for loop in figures["loops"] if loop["trips"] is None]:
         place = f" ({_place(unknown[0])})" if _place(unknown[0]) else ""
         yield Caveat(f"Counted as one trip: {counted(len(unknown), 'loop')} whose count is unknown{place}.")
@@ -65,7 +65,7 @@ def of_time(figures: Json) -> Iterator[str]:
     launch = in_time(inputs["launch_seconds"])
     yield from (
         f"A roofline model of one run on an {model['gpu'].upper()} gives {in_time(model['seconds'])}: {parts}{hidden}.",
-        f"It is no measurement. Each kernel takes {launch} to launch, and runs at:",
+        f"This is an estimate. Each kernel takes {launch} to launch, and runs at:",
         f"  memory    {in_thousands(inputs['bytes_per_second'], 'B/s')}"
         + (", with fusion guessed" if inputs["assumes_fusion"] else ""),
         f"  products  {products}; other arithmetic {in_thousands(inputs['flops_per_second'], 'flop/s')}",

@@ -49,9 +49,9 @@ _WASTE = {
     "of its rows, or reduces on each trip what it only adds up.",
     "unused-donation": "A result takes over the memory of each donated argument. That needs the same size on a device, "
     "and so the same type and sharding.",
-    "missing-donation": "An argument whose new value is a result is donated.",
+    "missing-donation": "Every argument whose new value is a result is donated, as with `donate_argnames`.",
     "copy-in-loop": "A loop updates its large arrays in place, and copies none on each trip.",
-    "large-constant": "Large arrays are arguments, and not constants that a closure compiled into the program.",
+    "large-constant": "No large array of a closure is compiled into the program as a constant. Pass it as an argument.",
     "wide-product": "No costly product runs in a wider float than its operands or the program's other products have, "
     "unless its precision asks for that.",
     "padding": "The tiles of a layout add little to the arrays at the peak.",

@@ -1,7 +1,7 @@
 """The boxes of the overview's treemap: instructions gathered in a tree, with the sums of their figures."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from hlotool.passes.analysis.scopes import numberless
@@ -46,12 +46,15 @@ class Box:
 
 
 def boxes(
-    whole: str, paths: Sequence[Sequence[Name]], measures: list[Measure], style_of: Callable[[list[int]], str]
+    whole: str,
+    paths: Iterable[tuple[int, Sequence[Name]]],
+    measures: list[Measure],
+    style_of: Callable[[list[int]], str],
 ) -> list[Json]:
     """Each item lies at the end of its path. The first box is the whole, and `style_of` colours a box by its items."""
     root = Box(whole)
     items_at: dict[Sequence[Name], list[int]] = {}
-    for item, path in enumerate(paths):
+    for item, path in paths:
         items_at.setdefault(path, []).append(item)
     for path, items in items_at.items():
         box = root
@@ -60,7 +63,7 @@ def boxes(
             box = box.child(name)
             box.below += items
         box.items += items
-    totals = [sum(each.values) for each in measures]
+    totals = [sum(map(each.values.__getitem__, root.below)) for each in measures]
     ordered, described = [root], []
     for box in ordered:
         sizes = [sum(map(each.values.__getitem__, box.below)) for each in measures]

@@ -23,7 +23,8 @@ _LONGEST_HEADLINE = 200
 _CONTEXT = 40  # characters that are kept around the part of two long values that differs
 
 
-def changes(report: Diff | HloError, costs: tuple[Costs | None, Costs | None]) -> list[Json]:
+def changes(report: Diff | HloError, costs: tuple[Costs | None, Costs | None], partitions: bool) -> list[Json]:
+    """`partitions` says that only one of the two stages is partitioned."""
     if isinstance(report, HloError):
         return [paragraph(styled(str(report), "error"))]
     blocks = [caveat(f"hlotool {report.caveat}.")] if report.caveat else []
@@ -31,7 +32,9 @@ def changes(report: Diff | HloError, costs: tuple[Costs | None, Costs | None]) -
         return [paragraph("No difference was found." if blocks else "The graphs are the same."), *blocks]
     before, after = costs
     blocks += table("Costs", ["", ">before", ">after"], _cost_rows(before, after)) if before and after else []
-    for title, edits in (("Changes", report.findings), ("Changes of fusion", report.fusions)):
+    if before and after and partitions:
+        blocks.append(caveat("Flops and bytes are the whole program's before partitioning, and one device's after it."))
+    for title, edits in (("Changes", report.findings), ("Regrouped fusions", report.fusions)):
         if edits:
             blocks += [heading(f"{title} ({len(edits):,})"), cards(_card(report, edit) for edit in edits)]
     return blocks
@@ -41,7 +44,8 @@ def _cost_rows(before: Costs, after: Costs) -> list[list[str]]:
     def worded(name: str, value: int) -> str:
         return in_units(value) if "bytes" in name else in_thousands(value, "flop") if name == "flops" else f"{value:,}"
 
-    rows = zip(Costs._fields, before, after, strict=True)
+    rows = list(zip(Costs._fields, before, after, strict=True))
+    rows = [row for row in rows if row[0] != "peak_bytes" or (before.peak_bytes and after.peak_bytes)]
     return [[name.replace("_", " "), worded(name, old), worded(name, new)] for name, old, new in rows if old or new]
 
 

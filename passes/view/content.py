@@ -1,5 +1,6 @@
 """All the data of a page: the parts of each module, and what happened between its stages."""
 
+import math
 from collections.abc import Sequence
 from itertools import groupby, pairwise
 
@@ -9,6 +10,7 @@ from hlotool.ir.graph import Module
 from hlotool.ir.wording import counted
 from hlotool.passes.diff import diff
 from hlotool.passes.diff.report import Diff, costs_in
+from hlotool.passes.estimate import QUICK_INSTRUCTIONS
 from hlotool.passes.view.changes import changes
 from hlotool.passes.view.costs import costs
 from hlotool.passes.view.findings import findings
@@ -22,17 +24,18 @@ from hlotool.passes.view.transitions import transition
 from hlotool.passes.view.words import Json
 
 _ALL_PAIRS_UP_TO = 5  # stages of a module; of more, each is compared with the one before it and with the first
+_ESTIMATED_BETWEEN_PASSES = 300  # instructions; there may be a hundred such stages
 _WORTH_A_PROCESS = 2000  # instructions
 
 
 class Content:
     """static/types.d.ts describes `data`. Most stages of a dump of every pass repeat a text, and share its parts."""
 
-    def __init__(self, title: str, tabs: Sequence[Tab], of_the_dump: Sequence[Diagnostic]) -> None:
+    def __init__(self, title: str, tabs: Sequence[Tab], of_the_dump: Sequence[Diagnostic], estimates_all: bool) -> None:
         readable = [number for number, tab in enumerate(tabs) if isinstance(tab.module, Module)] or [0]
         mains = {tab.group for tab in tabs if tab.is_main}
         self._first = max(readable, key=lambda number: (tabs[number].is_main, tabs[number].group in mains, number))
-        self._of_the_dump = of_the_dump
+        self._of_the_dump, self._estimates_all = of_the_dump, estimates_all
         self._stages = [_stage(tab) for tab in tabs]
         self._modules: list[Json] = []
         self._diffs: list[Json] = []
@@ -50,7 +53,11 @@ class Content:
         for number, text in reversed(texts.items()):
             if text not in known:
                 # The graphs of a log are no stages of each other, and have no label.
-                subject = Subject(modules[number], text, tabs[number], is_final=not known or not tabs[number].label)
+                is_final = not known or not tabs[number].label
+                most = QUICK_INSTRUCTIONS if is_final or text in landmarks else _ESTIMATED_BETWEEN_PASSES
+                subject = Subject(
+                    modules[number], text, tabs[number], is_final, math.inf if self._estimates_all else most
+                )
                 known[text] = subject, len(self._modules)
                 of_the_dump = self._of_the_dump if text == texts.get(self._first) else ()
                 self._modules.append(_parts(subject, text not in landmarks, of_the_dump))
@@ -65,7 +72,8 @@ class Content:
         def add(first: int, second: int, report: Diff | HloError) -> None:
             both = earlier, later = subjects[first], subjects[second]
             known[both] = len(self._reports)
-            self._reports.append(packed(changes(report, (measured[earlier], measured[later]))))
+            partitions = len({each.report.program.is_per_device for each in both if each.report.program}) > 1
+            self._reports.append(packed(changes(report, (measured[earlier], measured[later]), partitions)))
 
         pairs = list(pairwise(numbers))
         for first, second in pairs:
@@ -108,10 +116,11 @@ def _step(earlier: Subject, later: Subject, report: Diff | HloError) -> Json:
     way = transition(earlier, later, report)
     before, after = len(earlier.instructions), len(later.instructions)
     touched = max(len(way["events"]) + len(way["endings"]), 1)
-    change = counted(len(report.findings) + len(report.fusions), "change")
-    if report.same:
-        change = "changed only names, order or metadata"
-    elif before != after:
+    counts = (len(report.findings), "change"), (len(report.fusions), "regrouped fusion")
+    change = " and ".join(counted(count, noun) for count, noun in counts if count)
+    if not change:
+        change = "changed only names, order or metadata" if before == after else "changed only unused instructions"
+    if before != after:
         change += f", from {before:,} to {counted(after, 'instruction')}"
     return {"transition": packed(way), "change": change, "changed": min(touched / max(before, after), 1)}
 

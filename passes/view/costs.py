@@ -10,9 +10,10 @@ from hlotool.passes.view.groupings import trips_text
 from hlotool.passes.view.measured import measured_blocks, measured_fact, measured_kernels, measured_ranking
 from hlotool.passes.view.sentences import unmeasured, work_blocks
 from hlotool.passes.view.subject import Subject
-from hlotool.passes.view.words import Fact, Json, Words, column, styled, table
+from hlotool.passes.view.words import Fact, Json, Words, column, shape_text, shortened, styled, table
 
 _BREAKDOWNS: tuple[By, ...] = ("scope", "line", "phase", "axis")
+_LONGEST_SHAPE = 40  # characters
 
 
 def costs(subject: Subject) -> Json:
@@ -55,11 +56,15 @@ def _named(subject: Subject, inst: Inst, source: str) -> Words:
     return [subject.link(inst), styled(source, "faint below")] if source else subject.link(inst)
 
 
+def _short_shape(inst: Inst) -> str:
+    return shortened(shape_text(inst.shape), _LONGEST_SHAPE)
+
+
 def _rankings(subject: Subject, timed: list[Timed]) -> list[Json]:
     report = subject.report
     kernels: list[list[Words]] = [
         [
-            _named(subject, each.kernel.inst, str(subject.origin(each.kernel.inst))),
+            _named(subject, each.kernel.inst, str(subject.origin(each.kernel.inst)) or _short_shape(each.kernel.inst)),
             f"{each.kernel.runs:,}",
             in_time(each.seconds),
             each.bound,

@@ -67,4 +67,4 @@ def _notes(found: Diagnostic) -> list[Words]:
 def _place(span: Span | None) -> Words:
     if not span:
         return ""
-    return styled(f"line {span.line:,}", "unbroken", place={"at": "", "of": "", "via": "", "line": str(span.line)})
+    return styled(f"HLO line {span.line:,}", "unbroken", place={"at": "", "of": "", "via": "", "line": str(span.line)})

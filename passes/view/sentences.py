@@ -12,7 +12,8 @@ def unmeasured(subject: Subject) -> list[Json]:
     if obstacle := subject.report.why_unmeasured:
         return [paragraph(f"This module cannot be measured: {obstacle}")]
     if subject.report.totals:
-        return [paragraph("The memory of this module is left out; hlotool stats estimates it.")]
+        reason = "This stage has no schedule, so its memory must be estimated, which takes a while at its size."
+        return [paragraph(f"{reason} Write the page with --estimate-memory, or use hlotool stats.")]
     findings = {"text": "see the findings", "place": {"tab": "Findings"}}
     return [paragraph(["Work and memory are measured only in a module without errors; ", findings, "."])]
 

@@ -15,10 +15,10 @@ from hlotool.passes.view.words import Json, Words
 class Subject:
     """`module` is read from `text`, so that each instruction has its place there. They are numbered in its order.
 
-    `is_final` says that no later stage of the module follows.
+    `is_final` says that no later stage of the module follows. `most_estimated` is that of `Stats`.
     """
 
-    def __init__(self, given: Module, text: str, tab: Tab, is_final: bool) -> None:
+    def __init__(self, given: Module, text: str, tab: Tab, is_final: bool, most_estimated: float) -> None:
         source = given.entry.root.source
         is_own = source is not None and source.text == text and all(i.source is source for i in given.instructions())
         self.text, self.module, self.is_final = text, given if is_own else parse(text), is_final
@@ -27,7 +27,8 @@ class Subject:
         self.numbers = {inst: number for number, inst in enumerate(self.instructions)}
         compilation = Compilation(self.module, tab.source)
         compilation.dump, compilation.stage = tab.profiled or (None, None)
-        self.report = Stats(compilation, quick=True)
+        self.report = Stats(compilation)
+        self.report.most_estimated = most_estimated
         self._origins = origins_of(self.module)
 
     @property

@@ -180,3 +180,12 @@ ENTRY main {
    metadata={op_name="jit(f)/sharding_constraint" stack_frame_id=3}
 }""")
     assert hlotool.origin(module, module.entry.root).user_line == "model.py:31"
+
+
+def test_an_array_of_a_closure_is_named_by_the_line_that_uses_it():
+    module = hlotool.parse("""HloModule m
+ENTRY e { c = f32[64] parameter(0), metadata={op_name="Arg_0.19"}
+  x = f32[64] parameter(1), metadata={op_name="x"}
+  ROOT y = add(c, x), metadata={op_name="add" source_file="/src/model.py" source_line=19} }""")
+    names = [each.name for each in hlotool.stats(module).program.arguments.values()]
+    assert names == ["%c (captured, for model.py:19)", "x"]

@@ -157,10 +157,11 @@ def test_the_command_writes_the_page_and_spares_its_input(cli, tmp_path):
     assert (tmp_path / "net.hlo").read_text() == layered(2)
 
 
-def test_a_large_module_without_a_schedule_is_linted_and_costed_but_has_no_memory_chart():
+def test_a_large_module_without_a_schedule_is_linted_and_costed_but_has_a_memory_chart_only_on_request():
     lines = [f"v{number + 1} = f32[8] negate(v{number})" for number in range(2100)]
-    shown = parts(hlotool.parse("\n".join(["v0 = f32[8] parameter(0)", *lines])))
-    assert shown["memory"]["chart"] is None and "hlotool stats estimates it" in str(shown["memory"])
+    module = hlotool.parse("\n".join(["v0 = f32[8] parameter(0)", *lines]))
+    shown, (asked,) = parts(module), hlotool.view(module, estimate_memory=True).to_json()["modules"]
+    assert shown["memory"]["chart"] is None and "--estimate-memory" in str(shown["memory"]) and asked["memory"]["chart"]
     assert "None, by verify and lint." in str(shown["findings"]) and "Kernels" in str(shown["costs"]["blocks"])
 
 

@@ -151,7 +151,7 @@ def test_a_dump_of_jax_opens_on_the_last_stage_of_its_main_module(show, jax_page
     reader.find("dot")
     expect(reader.fact("Not fused")).to_contain_text("→")
     reader.press("4")
-    expect(reader("#diff")).to_contain_text("Changes of fusion")
+    expect(reader("#diff")).to_contain_text("Regrouped fusions")
 
 
 def test_a_module_of_4_mb_draws_only_what_is_on_screen(show):
@@ -448,7 +448,7 @@ def test_a_finding_leads_to_its_line_and_has_its_notes(show):
     reader = show(text, "#tab=Findings")
     for message in (each.message for one in found for each in (one, *one.notes)):
         expect(reader(".panel.current")).to_contain_text(message)
-    reader(".current a", re.compile("^line 1$")).first.click()
+    reader(".current a", re.compile("^HLO line 1$")).first.click()
     expect(reader(".row.selected.faulty", "HloModule")).to_be_in_viewport()
     reader.press("1")
     expect(reader.fact("Findings")).to_contain_text("alias")
@@ -570,3 +570,21 @@ def test_text_from_a_module_stays_text(show, tmp_path):
     reader.press(*"23450")
     expect(reader(".box").first).to_be_visible()
     assert reader("img, u").count() == 0 and reader.page.title() == "<b>dump - hlotool"
+
+
+def test_the_text_beside_the_memory_chart_follows_its_cursor(show):
+    reader = show(layered(3), "#tab=Memory&step=0")
+    for _ in range(2):
+        name = reader("#live a").inner_text()
+        expect(reader("#text .selected")).to_contain_text(f"{name.lstrip('%')} =")
+        reader(".current .controls a", "later").click()
+        expect(reader("#live a")).not_to_have_text(name)
+
+
+def test_all_tiles_of_a_long_row_are_in_view_and_equally_wide(show):
+    text = "HloModule m, num_partitions=16\nENTRY main { x = f32[8,4] parameter(0)\n ROOT y = f32[8,64] all-gather(x), "
+    text += "dimensions={1}, replica_groups=[1,16]<=[16], channel_id=1, use_global_device_ids=true }"
+    row = show(text, "#at=main/y")("figure .tiles").first
+    expect(row.locator(".tile")).to_have_count(16)
+    assert row.evaluate("row => row.scrollWidth <= row.clientWidth")
+    assert len({round(tile.bounding_box()["width"]) for tile in row.locator(".tile").all()}) == 1

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from hlotool.formats.mlir.codecs import Written
 from hlotool.formats.mlir.dense import write_dense
-from hlotool.formats.mlir.locations import write_location
+from hlotool.formats.mlir.locations import LocationWriter
 from hlotool.formats.mlir.spelling import Attributes, Ssa, dictionary, spell, types
 from hlotool.formats.mlir.table import Fate, op_name, translation
 from hlotool.formats.mlir.tokens import write_name, write_string
@@ -62,6 +62,7 @@ class Export:
     ) -> None:
         self.module = module
         self.partitioning = partitioning
+        self.locations = LocationWriter(module)
         self.dialect = dialect
         self.rules = rules
         self.fallback = fallback
@@ -271,7 +272,7 @@ class Block:
 
     def _translate(self, inst: Inst, operands: list[Node]) -> Node:
         self.inst, self.extras = inst, self.export.partitioning.of_op(inst)
-        self._location = write_location(inst.common.metadata, self.export.module.python_line(inst))
+        self._location = self.export.locations.location(inst)
         if (made := self.export.partitioning.translate(self, inst, operands)) is not None:
             return made
         rule = self.export.rules.get(inst.opcode, self.export.fallback)

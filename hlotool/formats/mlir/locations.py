@@ -5,13 +5,14 @@ file's name. MLIR itself cannot read it back.
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from hlotool.formats.mlir.syntax import CallSite, Location
 from hlotool.formats.mlir.tokens import SUFFIX, Tokens, write_string
 from hlotool.ir.errors import HloError, Span
-from hlotool.ir.values import FileLocation, Metadata, StackFrame, StackFrames
+from hlotool.ir.graph import Inst, Module
+from hlotool.ir.values import FileLocation, Metadata, PythonFrame, StackFrame, StackFrames
 
 Row = TypeVar("Row")
 
@@ -206,16 +207,47 @@ def _aliases_in(location: Location) -> Iterator[str]:
             yield part
 
 
-def write_location(metadata: Metadata | None, place: tuple[str, int] | None) -> str:
-    """With the space before it; empty if there is nothing to say."""
-    if metadata is None:
-        return ""
-    text = ""
-    if place:
-        text = f"{write_string(place[0])}:{max(place[1], 0)}:{max(metadata.source_column, 0)}"
-        if metadata.source_end_line > 0:
-            text += f" to {metadata.source_end_line}:{max(metadata.source_end_column, 0)}"
-    for name in (metadata.op_name, metadata.op_type and metadata.op_type + ":"):
-        if name:
-            text = write_string(name) + (text and f"({text})")
-    return text and f" loc({text})"
+class LocationWriter:
+    """Writes whole Python stacks. As in JAX's text, each chain of callers is written once, as one of the `aliases`."""
+
+    def __init__(self, module: Module) -> None:
+        self._module = module
+        self._names: dict[tuple[PythonFrame, str], str] = {}  # by a frame, and the alias of its callers
+        self._callers: dict[int, str] = {}  # by the id of a stack
+
+    @property
+    def aliases(self) -> list[str]:
+        return [f"{name} = loc({_called(frame, _place(frame), at)})" for (frame, at), name in self._names.items()]
+
+    def location(self, inst: Inst) -> str:
+        """With the space before it; empty if there is nothing to say."""
+        metadata, stack, text = inst.common.metadata, self._module.python_stack(inst), ""
+        if metadata is None:
+            return ""
+        if stack:
+            text = _place(stack[0], metadata.source_column)
+            if metadata.source_end_line > 0:
+                text += f" to {metadata.source_end_line}:{max(metadata.source_end_column, 0)}"
+        if len(stack) > 1:
+            text = _called(stack[0], text, self._alias_of(metadata.stack_frame_id, stack[1:_DEEPEST_STACK]))
+        for name in (metadata.op_name, metadata.op_type and metadata.op_type + ":"):
+            if name:
+                text = write_string(name) + (text and f"({text})")
+        return text and f" loc({text})"
+
+    def _alias_of(self, stack_id: int, callers: Sequence[PythonFrame]) -> str:
+        if stack_id not in self._callers:
+            name = ""
+            for frame in reversed(callers):
+                name = self._names.setdefault((frame, name), f"#loc{len(self._names)}")
+            self._callers[stack_id] = name
+        return self._callers[stack_id]
+
+
+def _place(frame: PythonFrame, column: int = 0) -> str:
+    return f"{write_string(frame.file)}:{max(frame.line, 0)}:{max(column, 0)}"
+
+
+def _called(frame: PythonFrame, place: str, callers: str) -> str:
+    named = f"{write_string(frame.function)}({place})" if frame.function else place
+    return f"callsite({named} at {callers})" if callers else named

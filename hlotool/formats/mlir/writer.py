@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 from hlotool.formats.mlir import write_arrays, write_control
 from hlotool.formats.mlir.block import Block, Export, Partitioning, result_shapes, string_map
-from hlotool.formats.mlir.locations import write_location
 from hlotool.formats.mlir.spelling import dictionary
 from hlotool.formats.mlir.stated import MESHES, uses_shardy
 from hlotool.formats.mlir.table import DIALECTS
@@ -39,7 +38,9 @@ def write_mlir(module: Module, dialect: str) -> tuple[str, list[Diagnostic]]:
     losses = export.losses()
     opening = f"module @{write_name(module.name)} attributes {dictionary(_module_attributes(module.header))} {{"
     comments = [f"// {each.message}" for each in losses]
-    return "\n".join([*comments, opening, *partitioning.declarations(), *functions, "}\n"]), losses
+    return "\n".join(
+        [*comments, *export.locations.aliases, opening, *partitioning.declarations(), *functions, "}\n"]
+    ), losses
 
 
 def _survey(export: Export) -> None:
@@ -103,9 +104,7 @@ def _parameter(export: Export, inst: Instruction[a.Parameter]) -> str:
         attributes["mhlo.parameter_replication"] = str(list(inst.attrs.parameter_replication)).lower()
     if inst.parent is export.module.entry and (inst.attrs.number, ()) in export.module.header.buffer_donor:
         attributes["jax.buffer_donor"] = "true"
-    return _typed(export, inst.shape, attributes) + write_location(
-        inst.common.metadata, export.module.python_line(inst)
-    )
+    return _typed(export, inst.shape, attributes) + export.locations.location(inst)
 
 
 def _results(export: Export, root: Inst) -> list[str]:

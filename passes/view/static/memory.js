@@ -69,12 +69,16 @@ const drawTotals = (app, { name, groups, areas }, number, live) => {
   return html("div", { id: "totals" }, drawTable(app, [name, ">size", ">buffers"], shown, cells, 10));
 };
 
+/** @type {(chart: MemoryChart, state: State) => number} */
+export const stepIn = ({ steps, peak }, { step }) =>
+  /^\d+$/.test(step) ? Math.min(Number(step), steps.length - 1) : peak;
+
 /** @type {(app: App, memory: Memory) => Child} */
 export const drawMemory = (app, { blocks, chart }) => {
   if (!chart) return drawBlocks(app, blocks);
   const { state } = app;
   const last = chart.steps.length - 1;
-  const step = /^\d+$/.test(state.step) ? Math.min(Number(state.step), last) : chart.peak;
+  const step = stepIn(chart, state);
   const names = chart.stacks.map((each) => each.name);
   const number = Math.max(names.indexOf(state.stack), 0);
   const live = chart.holdings.filter(([first, end]) => first <= step && step <= end);

@@ -63,12 +63,14 @@ export const placeOfBox = (app, id) => {
 const drawInstructions = (app, boxes, chosen, { name, values, words }) => {
   const below = [chosen];
   for (const number of below) for (const child of boxes[number].children) below.push(child);
-  const items = below.flatMap((number) => boxes[number].items).sort((first, second) => values[second] - values[first]);
-  const listed = chosen ? items : items.filter((item) => values[item] > 0);
+  const { wholes, parts } = app.overview;
+  const all = Array.from({ length: wholes }, (_, item) => item).filter((item) => values[item] > 0);
+  const listed = chosen ? below.flatMap((number) => boxes[number].items) : all;
+  listed.sort((first, second) => values[second] - values[first]);
   /** @param {number} item */
   const cells = (item) => {
     const id = app.overview.items[item];
-    const source = { text: app.listing.property("source", id), style: "faint below" };
+    const source = { text: parts[item - wholes] ?? app.listing.property("source", id), style: "faint below" };
     return [[id, source], app.overview.runs[item], valueIn(words, item)];
   };
   const title = chosen ? `In ${boxes[chosen].label}` : "Costliest instructions";
@@ -96,9 +98,9 @@ export const drawOverview = (app) => {
   const { overview, state } = app;
   const headline = html("div", { id: "headline" }, drawBlocks(app, overview.headline));
   const findings = html("section", { id: "top-findings" }, drawBlocks(app, app.findings.top));
-  const structure = drawBlocks(app, overview.structure);
+  const [loops, computations] = [drawBlocks(app, overview.loops), drawBlocks(app, overview.computations)];
   const grouping = groupingOf(app);
-  if (!grouping) return [html("div", { class: "map" }, headline, findings), html("aside", {}, structure)];
+  if (!grouping) return [html("div", { class: "map" }, headline, findings), html("aside", {}, loops, computations)];
   const { boxes } = grouping;
   const measures = overview.measures.map((each) => each.name);
   const measure = Math.max(measures.indexOf(state.size), 0);
@@ -122,6 +124,6 @@ export const drawOverview = (app) => {
     drawLegend(faint(overview.measures[measure].title), overview.legend),
     overview.timeline && drawTimeline(app, overview.timeline),
   ];
-  const side = chosen ? [members, findings, structure] : [findings, structure, members];
+  const side = chosen ? [members, findings, loops, computations] : [findings, loops, members, computations];
   return [html("div", { class: "map" }, map), html("aside", {}, side)];
 };

@@ -6,13 +6,14 @@ import { faint, html } from "./dom.js";
 const TILE_COLOURS = 8;
 const TILES_AT_FIRST = 256;
 const PICTURES_AT_FIRST = 4;
+const LEAST_TILE_PIXELS = 25;
 
 /** @param {Picture} picture */
 function drawPicture({ title, caption, down, across, rows, is_partial: isPartial }) {
   const columns = rows[0].length;
   const grid = html("div", {
     class: isPartial ? "tiles partial" : "tiles",
-    style: `grid-template-columns: repeat(${columns}, auto)`,
+    style: `grid-template-columns: repeat(${columns}, 1fr)`,
   });
   /** @param {Tile[]} row */
   const drawRow = (row) =>
@@ -24,7 +25,8 @@ function drawPicture({ title, caption, down, across, rows, is_partial: isPartial
     html("span", { class: "faint down" }, down && `${down} →`),
   ];
   const array = html("div", { class: "array" }, axes, grid);
-  return html("figure", {}, html("b", {}, title), array, more, html("figcaption", {}, caption));
+  const style = `min-width: min(100%, ${columns * LEAST_TILE_PIXELS}px)`;
+  return html("figure", { style }, html("b", {}, title), array, more, html("figcaption", {}, caption));
 }
 
 /** @param {Picture[]} pictures */

@@ -165,11 +165,15 @@ interface Findings {
 
 interface Overview {
   headline: Block[];
-  structure: Block[];
+  loops: Block[];
+  computations: Block[];
   measures: Measure[];
   groupings: { name: string; boxes: Box[] }[];
   /** The instruction that each item is, and how often it runs. */
   items: number[];
+  /** So many items are whole instructions. The rest are the `parts` of some, which stand in the boxes for them. */
+  wholes: number;
+  parts: string[];
   runs: string[];
   legend: Legend;
   timeline: Timeline | null;

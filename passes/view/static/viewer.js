@@ -3,6 +3,7 @@
 import { addressOf, readAddress, writeAddress } from "./address.js";
 import { byId } from "./dom.js";
 import { listingOf } from "./listing.js";
+import { stepIn } from "./memory.js";
 import { unpacked } from "./packed.js";
 import { search } from "./search.js";
 import { drawStrip } from "./stages.js";
@@ -134,7 +135,8 @@ export class Viewer {
    */
   async selection(listing) {
     const { content, state, stage } = this;
-    if (!state.at) return { id: state.line ? listing.onLine.get(Number(state.line) - 1) : listing.root };
+    if (!state.at && state.line) return { id: listing.onLine.get(Number(state.line) - 1) };
+    if (!state.at) return { id: (await this.atStepOfMemory()) ?? listing.root };
     const name = `%${state.at.split("/").at(-1)}`;
     const start = state.of ? Number(state.of) : stage;
     const parts = content.modules[content.stages[start]?.module ?? -1];
@@ -147,6 +149,14 @@ export class Viewer {
     }
     if (last.id !== undefined) return { id: last.id };
     return { problem: `${name} is not in this stage. ${content.stages[last.stage].label}: ${last.event}.` };
+  }
+
+  /** Until the reader selects an instruction, the text beside the chart of memory follows its cursor. */
+  async atStepOfMemory() {
+    const parts = this.content.modules[this.content.stages[this.stage].module ?? -1];
+    const chart = tabOf(this.state).name === "Memory" ? (await unpacked(parts.memory)).chart : null;
+    const shown = chart?.steps[stepIn(chart, this.state)];
+    return typeof shown === "number" ? shown : undefined;
   }
 
   showSettings() {
