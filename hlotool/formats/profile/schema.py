@@ -1,11 +1,7 @@
-"""The messages of an XSpace, with the field numbers of TSL's xplane.proto, built at run time."""
+"""The messages of an XSpace, with the field numbers of TSL's xplane.proto, in the notation of `declaring`."""
 
-from functools import cache
-from typing import Any
+from hlotool.formats.proto.declaring import message_classes
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-
-# A field is `name=number:type`, and `*` repeats it. Strings are declared as bytes, which accepts any encoding.
 _MESSAGES = {
     "XSpace": "planes=1:XPlane* errors=2:bytes* warnings=3:bytes* hostnames=4:bytes*",
     "XPlane": """id=1:int64 name=2:bytes lines=3:XLine* event_metadata=4:EventEntry* stat_metadata=5:StatEntry*
@@ -23,28 +19,5 @@ _MESSAGES = {
     "StatColumns": "metadata_id=1:int64* unsigned=3:int64* signed=4:int64*",
 }
 
-_Field = descriptor_pb2.FieldDescriptorProto
-
-
-@cache
-def _pool() -> descriptor_pool.DescriptorPool:
-    # In proto2 a field that is 0 still counts as present.
-    file = descriptor_pb2.FileDescriptorProto(name="xspace.proto", package="profile", syntax="proto2")
-    for name, fields in _MESSAGES.items():
-        message = file.message_type.add(name=name)
-        for declaration in fields.split():
-            field_name, number, kind = declaration.rstrip("*").replace("=", ":").split(":")
-            label = _Field.LABEL_REPEATED if declaration.endswith("*") else _Field.LABEL_OPTIONAL
-            field = message.field.add(name=field_name, number=int(number), label=label)
-            if kind in _MESSAGES:
-                field.type, field.type_name = _Field.TYPE_MESSAGE, f".profile.{kind}"
-            else:
-                field.type = _Field.Type.Value(f"TYPE_{kind.upper()}")
-    pool = descriptor_pool.DescriptorPool()
-    pool.AddSerializedFile(file.SerializeToString())
-    return pool
-
-
-@cache
-def message_class(name: str) -> Any:
-    return message_factory.GetMessageClass(_pool().FindMessageTypeByName(f"profile.{name}"))
+# In proto2 a field that is 0 still counts as present.
+message_class = message_classes("profile", "proto2", _MESSAGES, {})

@@ -1,15 +1,9 @@
-"""The messages, with XLA's field names and numbers, built at run time so that nothing is generated.
+"""The messages of HLO, with XLA's field names and numbers, in the notation of `declaring`."""
 
-A field is `name=number:type`. The type defaults to int64; `*` repeats it, and `?` makes its zero value count
-as present. Strings are declared as bytes, which is the same on the wire and accepts any encoding. A map is
-declared as the list of entries that it is on the wire, which keeps its order.
-"""
-
-import re
 from functools import cache
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from hlotool.formats.proto.declaring import FIELD, message_classes
 
 Message = Any  # the classes exist only at run time
 
@@ -219,56 +213,18 @@ PROVENANCE = frozenset(
     ["HloSnapshot", "HloProto", "HloUnoptimizedSnapshot", "OpMetadata", "OriginalValue", "StackFrameIndex"]
 )
 
-_FIELD = re.compile(r"(\w+)=(\d+)(?::(\w+))?([*?]?)")
-_Declaration = descriptor_pb2.FieldDescriptorProto
-
-
-def _declare_field(message: descriptor_pb2.DescriptorProto, name: str, number: str, kind: str, mark: str) -> None:
-    label = _Declaration.LABEL_REPEATED if mark == "*" else _Declaration.LABEL_OPTIONAL
-    field = message.field.add(name=name, number=int(number), label=label)
-    if kind in _MESSAGES:
-        field.type, field.type_name = _Declaration.TYPE_MESSAGE, f".xla.{kind}"
-    elif kind in _ENUMS:
-        field.type, field.type_name = _Declaration.TYPE_ENUM, f".xla.{kind}Scope.{kind}"
-    else:
-        field.type = _Declaration.Type.Value(f"TYPE_{(kind or 'int64').upper()}")
-    if mark == "?":
-        field.proto3_optional, field.oneof_index = True, len(message.oneof_decl)
-        message.oneof_decl.add(name=f"_{name}")
-
-
-@cache
-def _pool() -> descriptor_pool.DescriptorPool:
-    """A pool of our own, so that a process may also load XLA's or TensorFlow's classes of the same names."""
-    file = descriptor_pb2.FileDescriptorProto(name="hlotool.proto", package="xla", syntax="proto3")
-    for name, words in _ENUMS.items():
-        # The names of values must be unique in the scope around their enum, so each enum gets a scope.
-        enum = file.message_type.add(name=f"{name}Scope").enum_type.add(name=name)
-        for number, word in enumerate(words.split()):
-            enum.value.add(name=word, number=number)
-    for name, fields in _MESSAGES.items():
-        message = file.message_type.add(name=name)
-        for declaration in _FIELD.findall(fields):
-            _declare_field(message, *declaration)
-    pool = descriptor_pool.DescriptorPool()
-    pool.AddSerializedFile(file.SerializeToString())
-    return pool
-
-
-@cache
-def message_class(name: str) -> Any:
-    return message_factory.GetMessageClass(_pool().FindMessageTypeByName(f"xla.{name}"))
+message_class = message_classes("xla", "proto3", _MESSAGES, _ENUMS)
 
 
 @cache
 def passed_over(message_name: str) -> dict[str, int]:
     """The numbers of a message's fields that are left unread on purpose, by name."""
-    return {name: int(number) for name, number, *_ in _FIELD.findall(_PASSED_OVER.get(message_name, ""))}
+    return {name: int(number) for name, number, *_ in FIELD.findall(_PASSED_OVER.get(message_name, ""))}
 
 
 def is_declared(field_name: str) -> bool:
     """Whether any message has a field of this name."""
-    return any(field_name == found[0] for fields in _MESSAGES.values() for found in _FIELD.findall(fields))
+    return any(field_name == found[0] for fields in _MESSAGES.values() for found in FIELD.findall(fields))
 
 
 @cache
