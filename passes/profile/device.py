@@ -1,5 +1,6 @@
 """What one device did in the runs of one module."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -27,7 +28,7 @@ class DeviceRuns:
     """
 
     def __init__(self, name: str, events: Events, attribution: Attribution, plan: Plan) -> None:
-        self.name, self.events, self._attribution = name, events, attribution
+        self.name, self.events, self._attribution, self._plan = name, events, attribution, plan
         self.kind, self.owner = attribution.kind[events.label], attribution.owner[events.label]
         is_own = attribution.is_own[events.label] & (self.kind != Kind.IGNORED)
         own = events if is_own.all() else events.taken(is_own)
@@ -39,6 +40,25 @@ class DeviceRuns:
         np.minimum.at(self.starts, numbers, own.start)
         np.maximum.at(self.ends, numbers, own.finish)
         self.during = Cover(self.starts, self.ends)
+
+    def whole_span(self) -> tuple[float, float]:
+        """The middles of the first whole run and of the last; infinite on a side on which no run is cut.
+
+        A run at an edge is cut if it has fewer of the events that every run has than any other.
+        """
+        counts, middles = self.sure_events, (self.starts + self.ends) / 2
+        usual = counts[1:-1].min() if self.count > 2 else counts.max()
+        return middles[1] if counts[0] < usual else -np.inf, middles[-2] if counts[-1] < usual else np.inf
+
+    def only(self, is_kept: Column) -> "DeviceRuns":
+        """With some of its runs."""
+        kept = self.events.taken(np.append(is_kept, True)[self.run])
+        return self if is_kept.all() else DeviceRuns(self.name, kept, self._attribution, self._plan)
+
+    @cached_property
+    def sure_events(self) -> Column:
+        """For each run, how many events it has of the instructions that all runs execute equally often."""
+        return np.bincount(self.run[self._plan.times[self.events.label] > 0], minlength=self.count)
 
     @cached_property
     def is_leaf(self) -> Column:
@@ -81,3 +101,20 @@ class DeviceRuns:
             if finish > end and kind != Kind.CONTROL:
                 rest: SliceKind = "background" if kind == Kind.COMPUTE else _SLICE_KINDS[kind]
                 yield Slice(self.name, "thread pool", name, rest, end, finish - end)
+
+
+def whole_runs(devices: list[DeviceRuns], hosts: list[str]) -> list[DeviceRuns] | None:
+    """The devices without the runs in which the trace starts or ends. None if there are no such, or no others.
+
+    A run that is cut on one device goes on all that share its host's clock, so that they stay in step.
+    """
+    spans: dict[str, list[tuple[float, float]]] = defaultdict(list)
+    for device, host in zip(devices, hosts, strict=True):
+        spans[host].append(device.whole_span())
+    kept = []
+    for device, host in zip(devices, hosts, strict=True):
+        firsts, lasts = zip(*spans[host], strict=True)
+        kept.append((device.ends >= max(firsts)) & (device.starts <= min(lasts)))
+    if all(each.all() for each in kept) or not all(each.any() for each in kept):
+        return None
+    return list(map(DeviceRuns.only, devices, kept))

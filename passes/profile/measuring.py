@@ -3,22 +3,23 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from hlotool.formats.profile.events import PICOSECONDS, Column, Device
+from hlotool.formats.profile.events import PICOSECONDS, Column, Device, Trace
 from hlotool.formats.profile.modules import ProfileStage, Timed
 from hlotool.formats.profile.recording import Recording
-from hlotool.ir.graph import Computation
+from hlotool.ir.graph import Computation, Module
 from hlotool.ir.wording import counted
 from hlotool.passes.analysis.origin import origin
 from hlotool.passes.profile.attribution import Attribution, Kind
 from hlotool.passes.profile.collectives import Collectives, straggler_among
-from hlotool.passes.profile.device import DeviceRuns
+from hlotool.passes.profile.device import DeviceRuns, whole_runs
 from hlotool.passes.profile.peaks import Peaks, peaks_of_gpu, peaks_of_plane
 from hlotool.passes.profile.report import NO_ORIGIN, DeviceWaits, Figures, KernelTime, Measured, Slice, Step
-from hlotool.passes.profile.runs import plan_of
+from hlotool.passes.profile.runs import Plan, plan_of
 from hlotool.passes.spmd.grid import Grid
 
 _MOST_SAMPLES = 32  # parts of a trace whose spread tells its noise
@@ -32,17 +33,54 @@ def measured_time(
 
     `gpu` names the device for the roofline, in place of what the profile says of it.
     """
-    return _Measuring(recording, timed, figures, grid).report(gpu)
+    module = timed.stage.module() if timed.stage else None
+    attribution = Attribution(recording.trace(), timed.programs, module)
+    used = _used_devices(recording.trace(), attribution)
+    devices = list(_device_runs(recording.trace(), used, attribution, plan_of(module, attribution, grid is None)))
+
+    def report_of(runs: list[DeviceRuns]) -> Measured:
+        return _Measuring(recording, timed, module, attribution, figures, grid, list(used.values()), runs).report(gpu)
+
+    whole = whole_runs(devices, [each.host for each in used.values()])
+    report = report_of(whole or devices)
+    if whole:
+        report.with_cut_runs = lambda: report_of(devices)
+        report.notes.append("the profile starts or ends within a run, which is left out of the mean step")
+    return report
 
 
+def _used_devices(trace: Trace, attribution: Attribution) -> dict[int, Device]:
+    """By their number in the trace. A module that ran on an accelerator only launches its work from the host."""
+    is_own = (attribution.is_own & (attribution.kind != Kind.IGNORED))[trace.events.label]
+    used = {number: trace.devices[number] for number in np.unique(trace.events.device[is_own]).tolist()}
+    used = {number: each for number, each in used.items() if each.platform != "CPU"} or used
+    return dict(sorted(used.items(), key=lambda pair: (_in_natural_order(pair[1].host), pair[1].ordinal)))
+
+
+def _device_runs(trace: Trace, used: dict[int, Device], attribution: Attribution, plan: Plan) -> Iterator[DeviceRuns]:
+    events, has_hosts = trace.events, len({each.host for each in used.values()}) > 1
+    order = np.lexsort((events.start, events.device))
+    bounds = np.searchsorted(events.device[order], np.arange(len(trace.devices) + 1))
+    for number, device in used.items():
+        name = f"{device.host} {device}" if has_hosts else str(device)
+        yield DeviceRuns(name, events.taken(order[bounds[number] : bounds[number + 1]]), attribution, plan)
+
+
+@dataclass
 class _Measuring:
-    def __init__(self, recording: Recording, timed: Timed, figures: Mapping[str, Figures], grid: Grid | None) -> None:
-        self._recording, self._timed, self._figures, self._grid = recording, timed, figures, grid
-        self._trace, self._module = recording.trace(), timed.stage.module() if timed.stage else None
-        self._attribution = Attribution(self._trace, timed.programs, self._module)
-        self._notes: list[str] = []
-        self._used = self._used_devices()
-        self._devices = list(self._device_runs())
+    """`_devices` has the runs of each of the `_used`."""
+
+    _recording: Recording
+    _timed: Timed
+    _module: Module | None
+    _attribution: Attribution
+    _figures: Mapping[str, Figures]
+    _grid: Grid | None
+    _used: list[Device]
+    _devices: list[DeviceRuns]
+
+    def __post_init__(self) -> None:
+        self._trace, self._notes = self._recording.trace(), list[str]()
         self._steps = sum(each.count for each in self._devices)
 
     def report(self, gpu: str | None) -> Measured:
@@ -80,24 +118,6 @@ class _Measuring:
         report.step_samples = tuple((np.sum(lengths, axis=0) / self._steps_by_part / PICOSECONDS).tolist())
         report.slices = self._typical_step
         self._note_doubts(report)
-
-    def _used_devices(self) -> dict[int, Device]:
-        """By their number in the trace. A module that ran on an accelerator only launches its work from the host."""
-        events, attribution = self._trace.events, self._attribution
-        is_own = (attribution.is_own & (attribution.kind != Kind.IGNORED))[events.label]
-        used = {number: self._trace.devices[number] for number in np.unique(events.device[is_own]).tolist()}
-        used = {number: each for number, each in used.items() if each.platform != "CPU"} or used
-        return dict(sorted(used.items(), key=lambda pair: (_in_natural_order(pair[1].host), pair[1].ordinal)))
-
-    def _device_runs(self) -> Iterator[DeviceRuns]:
-        events, plan = self._trace.events, plan_of(self._module, self._attribution, has_errors=self._grid is None)
-        has_hosts = len({each.host for each in self._used.values()}) > 1
-        order = np.lexsort((events.start, events.device))
-        bounds = np.searchsorted(events.device[order], np.arange(len(self._trace.devices) + 1))
-        for number, device in self._used.items():
-            name = f"{device.host} {device}" if has_hosts else str(device)
-            own = events.taken(order[bounds[number] : bounds[number + 1]])
-            yield DeviceRuns(name, own, self._attribution, plan)
 
     @cached_property
     def _part_count(self) -> int:
@@ -177,7 +197,7 @@ class _Measuring:
         return collectives.waits(grid, places)
 
     def _peaks(self) -> Peaks | None:
-        return peaks_of_plane(self._trace.properties.get(next(iter(self._used.values())), {}))
+        return peaks_of_plane(self._trace.properties.get(self._used[0], {}))
 
     def _unattributed(self) -> dict[str, float]:
         totals = np.sum([each.unattributed(len(self._trace.labels)) for each in self._devices], axis=0)
@@ -200,7 +220,7 @@ class _Measuring:
         common = min(each.count for each in self._devices)
         lengths = np.sum([(each.ends - each.starts)[:common] for each in self._devices], axis=0)
         run = int(np.argsort(lengths)[(common - 1) // 2])
-        hosts, origins = [each.host for each in self._used.values()], dict[str, int]()
+        hosts, origins = [each.host for each in self._used], dict[str, int]()
         for host, device in zip(hosts, self._devices, strict=True):
             origins[host] = min(int(device.starts[run]), origins.get(host, int(device.starts[run])))
         for host, device in zip(hosts, self._devices, strict=True):
@@ -226,18 +246,8 @@ class _Measuring:
                 "kernels ran in command buffers, where equal fusions share a name and library calls have none; "
                 "record with XLA_FLAGS=--xla_gpu_enable_command_buffer= to tell them apart"
             )
-        if self._has_partial_runs():
-            self._notes.append("the profile starts or ends within a run, so the mean step is only approximate")
-
-    def _has_partial_runs(self) -> bool:
-        """Every run does each instruction of the entry."""
-        attribution, entry = self._attribution, self._module.entry if self._module else None
-        is_in_entry = np.array([*(bool(inst and inst.parent is entry) for inst in attribution.instructions), False])
-        for device in self._devices:
-            counts = np.bincount(device.run[is_in_entry[device.owner] & device.is_leaf], minlength=device.count)
-            if counts.min() < counts.max():
-                return True
-        return False
+        if any(np.ptp(each.sure_events) for each in self._devices):
+            self._notes.append("some runs lack events that others have, so the mean step is only approximate")
 
 
 def _costliest_first(seconds: dict[str, float]) -> dict[str, float]:

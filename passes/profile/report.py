@@ -1,6 +1,6 @@
 """The one report of measured time, for XLA's profiles and for hlotool's own engines.
 
-Its seconds are summed over the whole trace and all devices, but for those of `Step`. `per_step` converts them.
+Its seconds are summed over all whole runs and all devices, but for those of `Step`. `per_step` converts them.
 """
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -173,6 +173,8 @@ class Measured:
     is_damaged: bool = False
     program: Module | None = field(default=None, repr=False)  # which has the instructions
     slices: Callable[[], Iterator[Slice]] = field(default=lambda: iter(()), repr=False, compare=False)
+    # If the trace starts or ends within a run, this gives the report in which those count too.
+    with_cut_runs: "Callable[[], Measured] | None" = field(default=None, repr=False, compare=False)
 
     def per_step(self, seconds: float) -> float:
         """From a sum over the trace to the mean for one run on one device."""
@@ -231,7 +233,16 @@ class Measured:
         - `waits`, `straggler`: Each device's `waited_seconds` and `caused_seconds`, and the late one or null.
         - `unattributed`, `other_modules`, `peaks`, `notes`, `is_damaged`: What else ran, the roofline's figures, and
           what to doubt.
+        - `whole_runs`: Only if the trace starts or ends within a run: the same keys without such runs. `step` and
+          `straggler` never count them.
         """
+        own = self._to_json()
+        if not self.with_cut_runs:
+            return own
+        judged = {key: own[key] for key in ("step", "between_runs_seconds", "straggler", "notes")}
+        return self.with_cut_runs()._to_json() | judged | {"whole_runs": own}
+
+    def _to_json(self) -> dict[str, Any]:
         return {
             "module": self.module,
             "runs": self.runs,

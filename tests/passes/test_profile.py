@@ -151,12 +151,35 @@ def test_an_instruction_of_several_kernels_runs_once(saved):
 
 
 @pytest.mark.parametrize("lost", [1, 4, 9, 10])
-def test_the_pause_between_runs_is_no_part_of_them_when_the_first_is_incomplete(saved, lost):
+def test_a_run_that_is_cut_on_one_device_is_left_out_on_all(saved, lost):
     job = Job("GPU", runs=5, noise=0)
     del job.planes["/device:GPU:1"]["Stream #7(Compute)"][:lost]
     measured = hlotool.measure(saved(job))
-    assert measured.runs == 5 and measured.step.idle <= job.parts["idle"] * 1.001
+    assert (measured.runs, measured.steps) == (4, 16) and measured.step.idle == pytest.approx(job.parts["idle"])
     assert measured.between_runs == pytest.approx(PAUSE / 1e6)
+
+
+@pytest.mark.parametrize("platform", ["CPU", "GPU"])
+@pytest.mark.parametrize("seed", range(8))
+def test_the_step_is_the_same_wherever_the_trace_starts_and_ends(saved, platform, seed):
+    job, chance = Job(platform, runs=4, noise=0, late=2), random.Random(seed)
+    whole = hlotool.measure(saved(job, "whole.xplane.pb"))
+    period = (whole.step.seconds + whole.between_runs) * 1e12
+    start, end = (1000 * MICROSECOND + run * period + chance.random() * whole.step.seconds * 1e12 for run in (0, 3))
+    for line in (line for plane in job.planes.values() for line in plane.values()):
+        line[:] = [each for each in line if start <= each.start <= end - each.duration]
+    cut = hlotool.measure(saved(job))
+    assert list(cut.step) == pytest.approx(list(whole.step)) and cut.straggler == whole.straggler is not None
+    assert {name: cut.per_step(time) for name, time in seconds_of(cut).items()} == pytest.approx(
+        {name: whole.per_step(time) for name, time in seconds_of(whole).items()}
+    )
+    recorded = [
+        each for plane in job.planes.values() for name, line in plane.items() for each in line if name[0] in "Sw"
+    ]
+    products = sum(each.duration for each in recorded if each.name == "product") / 1e12
+    figures = cut.to_json()
+    assert figures["kernels"][0]["seconds"] == pytest.approx(products)
+    assert figures["whole_runs"]["runs"] == cut.runs < figures["runs"]
 
 
 def test_lint_ranks_by_measured_time(saved):
