@@ -133,9 +133,10 @@ def _renaming(pairs: Sequence[tuple[K | None, K | None]]) -> dict[K, K]:
 def _samples_by(measured: Measured, key: Callable[[Origin], K | None]) -> dict[K, _Time]:
     found: dict[K, _Time] = {}
     for kernel in measured.kernels:
-        if (name := key(kernel.origin)) is not None:
-            time = _Time(measured.per_step(kernel.whole_seconds), kernel.samples)
-            found[name] = found.get(name, _Time()).plus(time)
+        for place, share in kernel.parts:
+            if (name := key(place)) is not None:
+                time = _Time(share * measured.per_step(kernel.whole_seconds), [share * each for each in kernel.samples])
+                found[name] = found.get(name, _Time()).plus(time)
     return found
 
 

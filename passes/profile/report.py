@@ -51,6 +51,11 @@ class KernelTime(NamedTuple):
         return self.seconds + self.background_seconds
 
     @property
+    def parts(self) -> tuple[tuple[Origin, float], ...]:
+        """Whom its time counts for, and with what share. Only a combined collective has several."""
+        return self.figures.shares or ((self.origin, 1.0),)
+
+    @property
     def flops_per_second(self) -> float | None:
         return self._rate(self.figures.flops)
 
@@ -205,7 +210,7 @@ class Measured:
     def _grouped(self, key: Callable[[Origin], K]) -> dict[K, Share]:
         totals: dict[K, Share] = {}
         for kernel in self.kernels:
-            for origin, part in kernel.figures.shares or [(kernel.origin, 1.0)]:
+            for origin, part in kernel.parts:
                 seconds, background = totals.get(key(origin), (0.0, 0.0))
                 totals[key(origin)] = Share(
                     seconds + part * kernel.seconds, background + part * kernel.background_seconds

@@ -63,6 +63,12 @@ def test_a_combined_all_reduce_counts_for_each_layer_by_its_bytes(job):
         assert report.measured.scopes[scope].seconds == pytest.approx(own + share * combined.seconds)
 
 
+def test_a_diff_of_profiles_splits_it_as_stats_does(job):
+    measured = hlotool.measure(job / "profile")
+    rows = {each.name_after: each.after for each in hlotool.slowdown(measured, measured).scopes}
+    assert rows == pytest.approx({name: measured.per_step(sum(each)) for name, each in measured.scopes.items() if name})
+
+
 def test_the_overview_splits_it_as_stats_does(job):
     page = hlotool.view(job / "dump").to_json()
     overview = page["modules"][page["stages"][page["first"]]["module"]]["overview"]
