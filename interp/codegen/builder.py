@@ -33,6 +33,8 @@ _SELECT_ANYWHERE = 64
 _MOST_SELECTED = 8  # parts of a concatenation
 _MOST_STACKED = 4  # large parts. A kernel that reads them on the fly holds the code of each
 _LEAST_STACKED_RUN = 32  # elements between two choices of a part
+_MOST_LAYERS = 32  # of a stack that is taken apart again; a cube's neighbourhood has 27
+_STEPS_FROM_A_STACK = 3  # such as a conversion, weights and a square. Each is written out for every layer
 _LEAST_MASKED_ROW = 16
 _LEAST_INTERLEAVED = 2048  # elements, from which vectors reach across a short last dimension
 
@@ -46,6 +48,7 @@ class LoweringBuilder:
         self.count = 0
         self._floor = self.entry  # nothing is hoisted out of a branch
         self._known: dict[tuple[Any, ...], Node] = {}
+        self._stacks: dict[tuple[Node, int], Sequence[Node]] = {}
 
     @contextmanager
     def inside(self, region: Region) -> Iterator[None]:
@@ -223,8 +226,29 @@ class LoweringBuilder:
         if len(parts) < 2:
             return parts[0] if parts else self.node("empty", first.type, dims)
         if self._is_joined_on_the_fly(dims, parts, axis):
-            return self.node("concatenate", first.type, dims, parts, axis)
-        result, offset = self.node("empty", first.type, dims), 0
+            result = self.node("concatenate", first.type, dims, parts, axis)
+        else:
+            result = self._written_in_parts(dims, parts, axis)
+        layers = [layer for part in parts for layer in self._stacks.get((part, axis), [part])]
+        if len(layers) == dims[axis] <= _MOST_LAYERS:
+            self._stacks[result, axis] = layers
+        return result
+
+    def layers(self, node: Node, axis: int, steps: int = _STEPS_FROM_A_STACK) -> Sequence[Node] | None:
+        """Each slice along an axis of a stack, or of a few elementwise steps on one, made without the stack."""
+        if (node, axis) in self._stacks or not steps or not node.is_elementwise:
+            return self._stacks.get((node, axis))
+        found = [self.layers(operand, axis, steps - 1) for operand in node.operands]
+        if not any(found):
+            return None
+        columns = [
+            layers or [self.slice(operand, axis, at, at + 1) for at in range(node.dims[axis])]
+            for operand, layers in zip(node.operands, found, strict=True)
+        ]
+        return [self.elementwise(node.op, *row, type=node.type, attr=node.attr) for row in zip(*columns, strict=True)]
+
+    def _written_in_parts(self, dims: Dims, parts: Sequence[Node], axis: int) -> Node:
+        result, offset = self.node("empty", parts[0].type, dims), 0
         for part in parts:
             axes = tuple(along(at, offset * (at == axis)) for at in range(len(dims)))
             (result,) = self.update([result], [part], (), Update(axes))

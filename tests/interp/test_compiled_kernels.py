@@ -129,3 +129,22 @@ def test_a_loop_of_stencils_copies_no_field(trips):
     schedule = Schedule(entry, host_target())
     (loop,) = (step for step in schedule.main.steps if step.node.op == "while")
     assert all(copy.target.size <= 4 for copy in Buffers(schedule, parameters).copies[loop.blocks[1]])
+
+
+def test_a_stack_that_is_only_summed_is_never_written():
+    slices = "".join(f" s{at} = s32[1,5000] slice(x), slice={{[0:1], [{at}:{at + 5000}]}}\n" for at in range(9))
+    module = hlotool.parse(f"""
+    sum {{ a = s32[] parameter(0)  b = s32[] parameter(1)  ROOT c = s32[] add(a, b) }}
+    ENTRY e {{
+     x = s32[1,5008] parameter(0)
+     {slices}
+     stack = s32[9,5000] concatenate({", ".join(f"s{at}" for at in range(9))}), dimensions={{0}}
+     squares = s32[9,5000] multiply(stack, stack)
+     five = s32[] constant(5)
+     ROOT total = s32[5000] reduce(squares, five), dimensions={{0}}, to_apply=sum
+    }}""")
+    _, entry = lower(module)
+    assert len(Schedule(entry, host_target()).main.steps) == 1
+    x = np.arange(5008, dtype=np.int32)
+    total = hlotool.compile(module, backend="numba")(x[None])
+    assert_same(total, np.convolve(x * x, np.ones(9, np.int32), "valid") + 5)

@@ -184,6 +184,22 @@ class PatternWriter(RoutineWriter):
         attributes = f"condition={condition.close(more)}, body={body.close([following, *carried])}"
         return self.variadic(state, "while", [self.line(tuple_of(state), "tuple", state)], attributes)[1:]
 
+    def op_neighbours(self):
+        """A stack of shifted fields, perhaps weighted, that is reduced again."""
+        choice = self.rng.choice
+        x = self.own(choice(PLAIN), choice([[7], [301], [9, 12], [40, 67]]))
+        axis = self.rng.randint(0, len(x.dims))
+        dims = (*x.dims[:axis], 1, *x.dims[axis:])
+        layers = [self.reshape(self.shifted(x), dims) for _ in range(choice([2, 3, 5, 9]))]
+        if len(layers) > 3 and self.rng.random() < 0.5:  # as JAX joins many
+            layers = [self.joined(layers[:2], axis), self.joined(layers[2:], axis)]
+        stack = weighted = self.joined(layers, axis)
+        if self.rng.random() < 0.5:
+            weights = self.spread(self.own(x.type, [stack.dims[axis]]), stack.dims, [axis])
+            weighted = self.convert(self.like(stack, "multiply", weights), choice([T.F32, T.S32]))
+        axes = sorted({axis, choice([axis, self.rng.randrange(len(dims))])})
+        return [self.reduced(weighted, axes, choice(["add", "maximum"])), *[stack] * (self.rng.random() < 0.3)]
+
     def op_reordered_rows(self):
         """As in attention with grouped heads: large scores are transposed, masked, normalised and multiplied."""
         leading, length = self.shuffled([2, 3, self.rng.choice([128, 171])]), self.rng.choice([1400, 2048])
@@ -197,4 +213,4 @@ class PatternWriter(RoutineWriter):
         return [mixed, self.reduced(self.convert(x, T.S32), [axis, 3])]
 
 
-PATTERNS = ["points", "stencil_loop", "narrow_dot", "narrow_convolution", "gram", "reordered_rows"]
+PATTERNS = ["points", "stencil_loop", "neighbours", "narrow_dot", "narrow_convolution", "gram", "reordered_rows"]

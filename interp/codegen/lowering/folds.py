@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import reduce
+from functools import partial, reduce
 
 from hlotool.interp.codegen import arithmetic
 from hlotool.interp.codegen.builder import LoweringBuilder
@@ -74,6 +74,10 @@ def reduce_plainly(b: LoweringBuilder, opcode: str, x: Node, axes: Sequence[int]
     is_for_gpu = b.inst is not None and b.inst.opcode in b.uncut and not type.is_complex
     if not long or not x.size or is_for_gpu:
         return _fold(b, [x], [init], fold)[0]
+    for at in long:
+        if layers := b.layers(x, at):
+            # A stack of neighbours that is only summed need never be written.
+            return reduce_plainly(b, opcode, reduce(partial(b.elementwise, opcode), layers), axes, init)
     piece = _ROW_PIECE if math.prod(x.dims[long[-1] + 1 :]) == 1 and x.dims[long[-1]] >= 32 else _COLUMN_PIECE
     if piece == _COLUMN_PIECE and outputs < 1 << 14 and x.size >= 1 << 17:
         # Threads that each take whole rows read memory faster than threads that share every row.
@@ -86,8 +90,8 @@ def reduce_plainly(b: LoweringBuilder, opcode: str, x: Node, axes: Sequence[int]
     count, rest = divmod(x.dims[first], step)
     dims = (*x.dims[:first], count, step, *x.dims[first + 1 :])
     pieces = b.reshape(b.slice(x, first, 0, count * step), dims)
-    partial = reduce_plainly(b, opcode, pieces, [first + 1, *(at + (at > first) for at in others)])
-    total = reduce_plainly(b, opcode, partial, [first - sum(at < first for at in others)], init)
+    subtotals = reduce_plainly(b, opcode, pieces, [first + 1, *(at + (at > first) for at in others)])
+    total = reduce_plainly(b, opcode, subtotals, [first - sum(at < first for at in others)], init)
     if not rest:
         return total
     return b.elementwise(opcode, total, reduce_plainly(b, opcode, b.slice(x, first, count * step, x.dims[first]), axes))
