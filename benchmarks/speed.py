@@ -56,7 +56,7 @@ def on_hlotool(job, arguments, backend):
 
 def random_array(shape, dtype, generator):
     if dtype.startswith("int"):
-        return generator.integers(0, 10_000, shape, dtype)
+        return generator.integers(0, min(10_000, np.iinfo(dtype).max), shape, dtype)
     return (generator.random(shape, np.float32) * 2 - 1).astype(dtype, copy=False)
 
 

@@ -5,7 +5,7 @@ import math
 from hlotool.ir.attrs import While
 from hlotool.ir.graph import Computation, Inst, Instruction, Module
 from hlotool.ir.op import Trait
-from hlotool.ir.ops import has_own_side_effect
+from hlotool.ir.ops import has_own_side_effect, opcodes_with
 from hlotool.passes.analysis.cost import CostModel
 from hlotool.passes.analysis.reducers import Ordered, classify
 from hlotool.passes.analysis.trips import TripCounts
@@ -19,7 +19,7 @@ _PER_ELEMENT = 0.9e-9
 _PER_FLOP = 2e-11
 _SLOWER_IN_INTEGERS = 10  # of a product
 _UNCACHED_BYTES = 32 << 20  # from here, each array is on fresh pages, and takes twice as long
-_LARGE_SECONDS = 1e-3
+_LARGE_SECONDS = 1e-4  # low, so that the clock catches an op that is far slower than guessed
 _SHORT_FOLD = 256
 _FIRST_LOOK = 0.1  # in compiles, as is the next
 _PATIENCE_OF_DEVICES = 8
@@ -27,7 +27,17 @@ _USUAL_TRIPS = 10  # of a loop that cannot be counted. If it takes long after al
 _FREE = frozenset(["parameter", "constant", "tuple", "get-tuple-element", "broadcast", "reshape", "transpose", "slice"])
 _ROUTINES = frozenset(["cholesky", "convolution", "custom-call", "fft", "gather", "scatter", "triangular-solve"])
 _PER_ROUTINE = 50e-6
-_SLOWER = {"sort": 40, "topk": 20, "scatter": 10, "select-and-scatter": 20, "reduce-window": 5, "power": 10}
+_SLOWER = {
+    **dict.fromkeys(opcodes_with(Trait.APPROXIMATE), 5),
+    "erf": 90,
+    "fma": 40,
+    "power": 10,
+    "reduce-window": 5,
+    "scatter": 10,
+    "select-and-scatter": 20,
+    "sort": 40,
+    "topk": 20,
+}
 
 
 def _needs_a_routine(inst: Inst) -> bool:

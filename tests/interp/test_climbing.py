@@ -95,6 +95,18 @@ def test_updates_that_must_collide_are_compiled_at_once():
     assert (few.is_worth_compiling, many.is_worth_compiling) == (False, True)
 
 
+@pytest.mark.parametrize(
+    ("operation", "is_compiled"), [("add(x, x)", False), ("tanh(x)", False), ("erf(x)", True), ("fma(x, x, x)", True)]
+)
+def test_ops_that_numpy_lacks_are_compiled_at_once_and_the_others_are_timed(operation, is_compiled):
+    chain = "\n".join(f"x{step + 1} = {operation.replace('x', f'x{step}')}" for step in range(20))
+    module = hlotool.parse(f"ENTRY e {{ x0 = f64[1000000] parameter(0)\n{chain} }}")
+
+    guessed = Guess(module, 1)
+
+    assert guessed.is_worth_compiling == is_compiled and guessed.is_large(module.entry.root)
+
+
 def test_a_counted_loop_moves_up_only_if_enough_of_it_is_left():
     module = hlotool.parse(FEEDS_OUT)
     (loop,) = (inst for inst in module.instructions() if inst.opcode == "while")

@@ -11,7 +11,9 @@ from paths import ROOT
 SCRIPT = ROOT / "benchmarks" / "speed.py"
 
 
-@pytest.mark.parametrize("workload", ["fft_rows", "whitening"], ids=["complex result", "XLA calls LAPACK"])
+@pytest.mark.parametrize(
+    "workload", ["fft_rows", "whitening", "quantised_convolutions"], ids=["complex result", "XLA calls LAPACK", "int8"]
+)
 def test_workload_gets_its_row(workload):
     done = subprocess.run([sys.executable, SCRIPT, workload, "--seconds", "0.001"], capture_output=True, text=True)
 
