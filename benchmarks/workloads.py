@@ -356,6 +356,12 @@ def neighbour_forces(positions, neighbours):
     return jax.grad(energy)(positions)
 
 
+@workload((1100, 3))
+def gravity(positions):
+    apart = positions[None] - positions[:, None]
+    return (apart * ((apart**2).sum(-1, keepdims=True) + 0.05) ** -1.5).sum(1)
+
+
 @workload((600, 700, 3), (3, 3))
 def colour_grading(image, matrix):
     mixed = image @ matrix

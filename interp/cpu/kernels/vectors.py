@@ -93,12 +93,25 @@ class _StepCost:
         share = self._store_share * (lanes.width if lanes.across in nest.serial else 1)
         return sum(_load_cost(load.data[1], lanes, register) for load in nest.loads) + share * stores
 
+    def _carried(self, lanes: Lanes) -> int:
+        """How many vectors outlive a step of a reduction: accumulators, and short rows that are the same in each.
+
+        If their lanes number no power of two, LLVM keeps them as scalars, and joins them again in every step.
+        """
+        nest = self._nest
+        assert lanes.along and lanes.across
+        rows = (load.data[1] for load in nest.loads if load.data[1].stride(lanes.across) != 0)
+        accumulators = len(nest.inits) if lanes.across not in nest.serial else 0
+        return accumulators + sum(row.stride(lanes.along) == 0 for row in rows)
+
     def vector(self, lanes: Lanes) -> float:
         assert lanes.along
         nest, registers = self._nest, math.ceil(lanes.total / self._register)
         extent, each = nest.extents[lanes.along], (1 + self.arithmetic) * registers + self.memory(lanes)
         if lanes.across in nest.serial:  # the lanes of each row are picked apart
             each += registers * (2 if lanes.width.bit_count() == 1 else lanes.width)
+        if nest.inits and lanes.across and registers > 1 and lanes.total.bit_count() > 1:
+            each += lanes.total * self._carried(lanes)
         cost = each * math.ceil(extent / lanes.steps) / extent / lanes.width
         if lanes.along in nest.serial:  # the lanes are folded into one at the end
             cost += (2 + self._combining) * math.log2(lanes.steps) / self._folded / lanes.width
