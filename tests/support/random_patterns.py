@@ -196,7 +196,9 @@ class PatternWriter(RoutineWriter):
         stack = weighted = self.joined(layers, axis)
         if self.rng.random() < 0.5:
             weights = self.spread(self.own(x.type, [stack.dims[axis]]), stack.dims, [axis])
-            weighted = self.convert(self.like(stack, "multiply", weights), choice([T.F32, T.S32]))
+            weighted, type = self.like(stack, "multiply", weights), choice([T.F32, T.S32])
+            may_round = type.is_float and x.type.is_integer  # and the sum would then depend on its order
+            weighted = self.whole(weighted, type, 1000) if may_round else self.convert(weighted, type)
         axes = sorted({axis, choice([axis, self.rng.randrange(len(dims))])})
         return [self.reduced(weighted, axes, choice(["add", "maximum"])), *[stack] * (self.rng.random() < 0.3)]
 
