@@ -6,6 +6,8 @@ from hlotool.interp.cpu.kernels.work import Pointers, Share, Work
 from hlotool.interp.cpu.routines.calling import Strided, call_routine
 from hlotool.interp.cpu.target import Target
 
+_NARROW = 32  # columns up to which several passes with sums in registers beat one with sums in memory
+
 
 class SparseProductWork(Work):
     """A unit is a row of the result."""
@@ -17,6 +19,11 @@ class SparseProductWork(Work):
         self._width = result.size // self.extent
         self.flops = 2 * entries * self._width * (4 if result.type.is_complex else 1)
         self.cycles = (entries + 4 * self.extent) * (2 + self._width * result.type.bytes / target.vector_bytes)
+        self._routine = "times_matrix"
+        if self._width == 1:
+            self._routine = "times_vector"
+        elif self._width <= _NARROW and not result.type.is_complex and result.type.bytes in target.masked_bytes:
+            self._routine = "times_narrow"
 
     def is_local(self, node: Node) -> bool:
         return node is self.writes[0]
@@ -26,5 +33,4 @@ class SparseProductWork(Work):
         for node in (*self.node.operands, *self.writes):
             width = node.size // node.dims[0]
             arrays.append(Strided(pointer_to(storage_of(node)), node.type, (node.dims[0], width), (width, 1)))
-        name = "sparse.times_vector" if self._width == 1 else "sparse.times_matrix"
-        call_routine(function, name, share.begin, share.end, *arrays)
+        call_routine(function, f"sparse.{self._routine}", share.begin, share.end, *arrays)

@@ -33,7 +33,8 @@ def njit(function: _Function) -> _Function:
     return cast("_Function", numba.njit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS))
 
 
-def _primitive(typer: Callable[..., Any]) -> Callable[..., Any]:
+def primitive(typer: Callable[..., Any]) -> Callable[..., Any]:
+    """A function that only routines call. `typer` gives its signature, and a function that writes its LLVM IR."""
     return cast("Callable[..., Any]", intrinsic(prefer_literal=True)(typer))
 
 
@@ -45,7 +46,7 @@ def _call(builder: Any, name: str, arguments: list[Any]) -> None:
     builder.call(builder.bitcast(declared, wanted.as_pointer()), arguments)
 
 
-@_primitive
+@primitive
 def lapack(typing: Any, name: Any, *arguments: Any) -> Any:
     """Call LAPACK or BLAS by a real routine's name, without the letter of its type. Gives its `info`.
 
@@ -91,7 +92,7 @@ def _first_element(context: Any, builder: Any, signature: Any, values: Any) -> A
     return context.make_array(signature.args[0])(context, builder, values[0]).data
 
 
-@_primitive
+@primitive
 def count_up(typing: Any, counter: Any) -> Any:
     """Add one to a vector's first element, and give what it was. Whoever reads the sum sees all earlier writes."""
 
@@ -101,7 +102,7 @@ def count_up(typing: Any, counter: Any) -> Any:
     return types.int64(counter), generate
 
 
-@_primitive
+@primitive
 def read_count(typing: Any, counter: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.load_atomic(_first_element(context, builder, signature, values), "seq_cst", 8)
