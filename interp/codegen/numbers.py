@@ -156,9 +156,9 @@ def sum_to_odd(x: Val, y: Val) -> Val:
     total = x + y
     taken = total - x
     error = (x - (total - taken)) + (y - taken)
-    is_inexact = error.compare("one", 0.0)
-    is_too_large = is_inexact & ((error.bits() ^ total.bits()) < 0)
-    return (total.bits() - is_too_large.resize("i64", signed=False) | is_inexact.resize("i64", signed=False)).as_float()
+    # No mask becomes an i64 here: with AVX-512, LLVM 22 would never finish on vectors of 17 to 24 lanes.
+    toward_zero = total.bits() + (error.bits() ^ total.bits()).binary("ashr", 63)
+    return error.compare("one", 0.0).select((toward_zero | 1).as_float(), total)
 
 
 def _to_odd_53_bits(long: Val, signed: bool) -> Val:

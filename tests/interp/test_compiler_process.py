@@ -159,3 +159,27 @@ except hlotool.UnsupportedError as error:
     environment = os.environ | {"HLOTOOL_CACHE_DIR": str(tmp_path)}
     done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True, check=True)
     assert "this version of llvmlite" in done.stdout and done.stderr.count("staying on NumPy") == 1
+
+
+STEPPED_BITS = """a = f32[N] parameter(0)  b = f32[N] parameter(1)  x = f64[N] convert(a)  y = f64[N] convert(b)
+  sum = f64[N] add(x, y)  taken = f64[N] subtract(sum, x)  lost = f64[N] subtract(y, taken)
+  bits = s64[N] bitcast-convert(sum)  lost_bits = s64[N] bitcast-convert(lost)  signs = s64[N] xor(lost_bits, bits)
+  zero = s64[] constant(0)  zeros = s64[N] broadcast(zero), dimensions={}
+  is_set = pred[N] compare(lost_bits, zeros), direction=NE  differ = pred[N] compare(signs, zeros), direction=LT
+  both = pred[N] and(is_set, differ)  step = s64[N] convert(both)  stepped = s64[N] subtract(bits, step)
+  double = f64[N] bitcast-convert(stepped)  ROOT single = f32[N] convert(double)"""
+NARROW_FMA = """a = f32[N] parameter(0)  b = f32[N] parameter(1)  x = bf16[N] convert(a)  y = bf16[N] convert(b)
+  fused = bf16[N] fma(x, y, x)  ROOT single = f32[N] convert(fused)"""
+
+
+@pytest.mark.parametrize(("body", "wanted"), [(STEPPED_BITS, 5), (NARROW_FMA, 9)], ids=["bits", "fma"])
+def test_a_last_step_of_odd_length_is_compiled(body, wanted):
+    """These sizes leave 18 or 24 elements to the last step, on which LLVM looped for ever with AVX-512."""
+    script = f"""
+import numpy, hlotool
+for size in (2066, 2072):
+    module = hlotool.parse("HloModule m ENTRY e {{" + {body!r}.replace("[N]", f"[{{size}}]") + "}}")
+    result = hlotool.compile(module, backend="numba")(numpy.full(size, 3, "f4"), numpy.full(size, 2, "f4"))
+    assert (result == {wanted}).all()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=120)

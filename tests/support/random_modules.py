@@ -22,6 +22,8 @@ from hlotool.interp.base import array_files
 from hlotool.interp.base.values import dtype_of, flatten
 from hlotool.interp.reference.numbers import convert
 
+HUNG_SECONDS = 120
+
 
 class Case(NamedTuple):
     computations: list[str]
@@ -164,11 +166,14 @@ def main():
     options.save.mkdir(parents=True, exist_ok=True)
     end, seed, failures = time.monotonic() + 60 * options.minutes, options.seed, 0
     while failures < options.max_failures and (seed == options.seed or time.monotonic() < end):
-        # Generated code that crashes takes this process with it, so the module is saved first.
+        # A crash or a hang ends this process, so the module is saved first.
         case = random_case(seed, random.Random(seed).choice(PATTERNS) if seed % 4 == 0 else None)
         save(case.text(), case.arguments(), options.save / "running")
         (options.save / "running.seed").write_text(f"{seed}\n")
-        if failure(case, options.backend):
+        faulthandler.dump_traceback_later(HUNG_SECONDS, exit=True)
+        found = failure(case, options.backend)
+        faulthandler.cancel_dump_traceback_later()
+        if found:
             save(*shrunk(case, options.backend), options.save / f"seed-{seed}")
             print(f"{options.save}/seed-{seed}.hlo: {failure(case, options.backend)}", flush=True)
             failures += 1

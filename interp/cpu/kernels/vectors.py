@@ -1,6 +1,7 @@
 """Choosing the loops of a nest whose steps become the lanes of a vector, and how many lanes."""
 
 import math
+import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -151,9 +152,10 @@ def choose_vectors(nest: Nest, target: Target) -> Vectors:
         return best
     folding = nest.serial if nest.any_order and not costs.stores_each_step else ()
     loops = [*nest.outer, *folding, *nest.inner][::-1]
+    most_lanes = _most_lanes(varying, target)
     candidates = [Lanes(loop, min(register, nest.extents[loop])) for loop in loops]
     if steps >= _WORTH_UNROLLING and costs.arithmetic <= _MIDDLING_BODY:
-        candidates += _across_short_loops(nest, loops, register)
+        candidates += [lanes for lanes in _across_short_loops(nest, loops, register) if lanes.total <= most_lanes]
     for lanes in candidates:
         if (cost := costs.vector(lanes)) < 0.95 * best.cost:
             best = Vectors(lanes, cost)
@@ -164,7 +166,17 @@ def choose_vectors(nest: Nest, target: Target) -> Vectors:
     strides = [load.data[1].stride(along) for load in nest.loads]
     if any(_shares_a_cache_set(stride) or _WIDE_SPAN < abs(stride or 0) <= 2 * _WIDE_SPAN for stride in strides):
         registers = 1
-    return best._replace(lanes=Lanes(along, _unrolled_lanes(nest, along, register, registers)))
+    return best._replace(lanes=Lanes(along, min(_unrolled_lanes(nest, along, register, registers), most_lanes)))
+
+
+def _most_lanes(varying: list[Expr], target: Target) -> int:
+    """LLVM 22 pads a vector to a power of two. With AVX-512, it may never finish if a register of i64 is all padding.
+
+    That takes more than two registers. A loop's last step may have any length, so no step may be that long.
+    """
+    types = (expr.type for expr in varying if expr.op not in ("index", "variable"))
+    has_longs = any(type.is_integer and type.bits == 64 for type in types)
+    return 2 * target.vector_bytes // 8 if has_longs and target.has("avx512f") else sys.maxsize
 
 
 def _widest_bytes(nest: Nest, varying: list[Expr]) -> int:
