@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
-from hlotool.interp.base.values import Array, Value
+from hlotool.interp.base.values import Array, Value, element_type_of
 from hlotool.interp.reference.kernels import Kernel, current_device
 from hlotool.interp.reference.movement import padded
+from hlotool.interp.reference.numbers import convert
 from hlotool.ir import attrs as a
 from hlotool.ir.errors import HloError
 from hlotool.ir.graph import Inst, Instruction
@@ -25,7 +26,8 @@ def resized(x: Array, dims: tuple[int, ...] | list[int]) -> Array:
     """Cut each dimension down to a size, or fill it up with zeros."""
     if x.shape == tuple(dims):
         return x
-    return padded(x, np.zeros((), x.dtype), [PadDim(0, new - old) for old, new in zip(x.shape, dims, strict=True)])
+    zero = convert(0, element_type_of(x.dtype))  # not clear bits: f8e8m0fnu has no zero, and makes it a NaN
+    return padded(x, zero, [PadDim(0, new - old) for old, new in zip(x.shape, dims, strict=True)])
 
 
 def checked_size(inst: Inst, size: Array, bound: int) -> int:

@@ -48,3 +48,12 @@ def test_an_op_without_a_rule_leaves_the_module_to_numpy():
     executable = hlotool.compile(module("x = f32[<=4] parameter(0) ROOT top = topk(x), k=1"), backend="numba")
     assert executable.backend == "numpy"
     assert executable(np.array([-3, -1], np.float32))[0] == -1
+
+
+@pytest.mark.parametrize("backend", ["numpy", "numba"])
+def test_a_type_without_zero_is_filled_up_with_nan(backend):
+    body = """x = f8e8m0fnu[3] constant({2, 4, 8})  size = s32[] parameter(0)  start = s32[] constant(0)
+    cut = f8e8m0fnu[<=3] set-dimension-size(x, size), dimensions={0}
+    part = f8e8m0fnu[2] dynamic-slice(cut, start), dynamic_slice_sizes={2}
+    ROOT wide = f32[2] convert(part)"""
+    np.testing.assert_array_equal(hlotool.compile(module(body), backend=backend)(np.int32(1)), [2, np.nan])
