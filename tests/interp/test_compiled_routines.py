@@ -178,7 +178,7 @@ def test_unsymmetric_eigenproblems_and_condensed_forms(type, n):
 def test_sparse_products_and_threefry_calls():
     program = Program()
     narrow = [(type, (columns,)) for type in ("f32", "f64") for columns in (2, 8, 16, 17, 31)]
-    for type, width in (("f32", ()), ("f32", (70,)), *narrow, ("c64", (9,))):
+    for type, width in (("f32", ()), ("f32", (70,)), ("f64", (70,)), ("f64", (3,)), *narrow, ("c64", (9,))):
         starts = np.sort(program.rng.integers(0, 3000, 301)).astype(np.int32)  # entries before and after are padding
         columns = program.rng.integers(-1, 42, 3000).astype(np.int32)
         operands = [program.random(type, 3000), starts, columns, program.random(type, 40, *width)]
